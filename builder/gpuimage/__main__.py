@@ -1,0 +1,3 @@
+from gpuimage.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""From a lock to a verified image in the store."""

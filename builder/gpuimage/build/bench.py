@@ -1,0 +1,129 @@
+"""The bench: where parts are made, and where commands run inside an image under construction."""
+
+import os
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gpuimage import files, limits, paths, process
+from gpuimage.compat import survey
+from gpuimage.image import parts
+from gpuimage.image.assemble import assemble
+from gpuimage.image.parts import Part
+from gpuimage.paths import SCRIPTS
+from gpuimage.runtime import mount, root
+from gpuimage.runtime.apptainer import Bind, Runtime
+from gpuimage.sources import Sources
+
+WORK = "/work"
+"""Inside: the folder of the step that is running."""
+
+_RECIPE_FOR_PARTS = 1  # raise it when a step would give other files for the same packages
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+
+
+@dataclass
+class Bench:
+    work: Path
+    runtime: Runtime
+    origin: Sources
+    compression: str
+    _unpacked: set[Path] = field(default_factory=set)
+
+    @property
+    def can_mount(self) -> bool:
+        fuse = mount.has_fuse() and self.runtime.fuse_server is not None and (
+ os.pathsep not in str(self.runtime.fuse_server))
+        return fuse or self.runtime.is_setuid
+
+    def slot(self, label: str, *inputs: object) -> Path:
+        """Where the cache keeps the part that these inputs give."""
+        key = files.fingerprint([_RECIPE_FOR_PARTS, self.compression, inputs])
+        return paths.cache() / "parts" / f"{label}-{key[:32]}.part"
+
+    def part(self, slot: Path, make: Callable[[Path], Path]) -> Part:
+        """The part in a slot. If it is empty, `make` fills a folder and returns the tree in it."""
+        if found := parts.load(slot):
+            return found
+        with files.locked(slot.parent / ".locks" / slot.stem), self.folder() as folder:
+            return parts.load(slot) or self.pack(make(folder), slot)
+
+    def pack(self, tree: Path, slot: Path) -> Part:
+        found = survey.scan(tree, parts.walk(tree))
+        notes: dict[str, Any] = {name: [each.units, each.targets] for name, each in found.items()}
+        return parts.pack(tree, slot, self.compression, {"gpu": notes})
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        folder = self.work / files.unique_name()
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            files.remove_tree(folder)
+
+    def root_of(self, pieces: Sequence[Part], image: Path | None = None) -> Path:
+        """A root that has at least these parts. `image`, if given, is a SIF of exactly them."""
+        if self.can_mount:
+            if image is None:
+                assemble(pieces, image := self.work / "so-far.sif", self.compression)
+            return image
+        # Without FUSE there is one folder, which gains the parts that it lacks.
+        if new := [piece for piece in pieces if piece.path not in self._unpacked]:
+            assemble(new, packed := self.work / "so-far.sif", self.compression)
+            root.unpack(packed, self.work / "root", self.runtime)
+            packed.unlink()
+            self._unpacked.update(piece.path for piece in new)
+        return self.work / "root"
+
+    def run(
+        self,
+        inside: Path,
+        command: Sequence[str],
+        doing: str,
+        folder: Path,
+        *,
+        binds: Sequence[Bind] = (),
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> str:
+        """Run a command in a root, with `folder` at WORK and nothing else of the host in sight."""
+        variables = {"HOME": WORK, "TMPDIR": f"{WORK}/tmp"} | self._thread_limits()
+        variables |= {k: v for k, v in os.environ.items() if k.lower() in _PROXIES}
+        binds = [
+            Bind(str(folder), WORK),
+            Bind(str(paths.PACKAGE / "inside"), SCRIPTS, True),
+            *binds,
+        ]
+        if self.origin.ca_bundle:
+            (folder / "ca.pem").write_bytes(Path(self.origin.ca_bundle).read_bytes())
+            names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
+            variables |= dict.fromkeys(names, f"{WORK}/ca.pem")
+        (folder / "tmp").mkdir(exist_ok=True)
+        # In a file, where neither `ps` nor the runtime's shell gets to read the values.
+        exports = (
+            f"export {k}={shlex.quote(v)}\n" for k, v in (variables | dict(env or {})).items()
+        )
+        (folder / "start.sh").write_text("".join(exports) + 'exec "$@"\n')
+        flags = ["--contain", "--cleanenv", "--pwd", WORK]
+        flags += [] if self.runtime.is_setuid else ["--userns"]
+        words = self.runtime.command(
+            inside, ["/bin/sh", f"{WORK}/start.sh", *command], flags, binds
+        )
+        host = {"PATH": self.runtime.search_path, "HOME": str(folder), "TMPDIR": str(self.work)}
+        return process.run(words, doing, env=host, cwd=folder, timeout=timeout)
+
+    @staticmethod
+    def _thread_limits() -> dict[str, str]:
+        names = (
+            "GOMAXPROCS",
+            "OMP_NUM_THREADS",
+            "OPENBLAS_NUM_THREADS",
+            "RAYON_NUM_THREADS",
+            "MAX_JOBS",
+        )
+        names += ("TOKIO_WORKER_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS")
+        return dict.fromkeys(names, str(limits.workers()))

@@ -1,0 +1,1 @@
+"""Schedulers: what GPUs they have, and jobs for them."""

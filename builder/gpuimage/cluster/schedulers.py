@@ -1,0 +1,2 @@
+def is_queued(job: str) -> bool:
+    return False

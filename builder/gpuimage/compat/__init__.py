@@ -1,0 +1,1 @@
+"""What runs where: the facts about CUDA, drivers and GPUs, and the verdict that follows."""

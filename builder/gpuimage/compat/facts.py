@@ -1,0 +1,32 @@
+"""The tables in `data/`. Each file's header says what it holds and where that comes from."""
+
+import csv
+from functools import cache
+from pathlib import Path
+
+from gpuimage.compat import versions
+
+Row = dict[str, str]
+
+
+@cache
+def table(name: str) -> list[Row]:
+    lines = (Path(__file__).parent / "data" / f"{name}.csv").read_text("utf-8").splitlines()
+    return list(csv.DictReader(line for line in lines if not line.startswith("#")))
+
+
+def row_for(name: str, version: str) -> Row:
+    """The last row that starts at or before `version`; the first column is in rising order."""
+    rows = table(name)
+    reached = [row for row in rows if versions.at_least(version, next(iter(row.values())))]
+    return reached[-1] if reached else rows[0]
+
+
+def cuda_releases(since: str, before: str | None = None) -> list[str]:
+    """CUDA releases, newest first."""
+    return [
+        row["cuda"]
+        for row in reversed(table("cuda"))
+        if versions.at_least(row["cuda"], since)
+        and not (before and versions.at_least(row["cuda"], before))
+    ]

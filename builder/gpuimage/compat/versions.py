@@ -1,0 +1,44 @@
+"""Dotted numbers: CUDA and driver versions, and compute capabilities."""
+
+import re
+
+from gpuimage.errors import Failure
+
+_FORMS = {
+    "capability": (r"[0-9]{1,2}\.[0-9]", "8.6"),
+    "driver": (r"[0-9]{3,4}(\.[0-9]+){0,2}|[0-9]{1,2}(\.[0-9]{1,2})?", "535.104 (or CUDA's 12.2)"),
+}
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    """The leading numbers: (2, 1, 0) for `2.1.0+cu118`, (9, 0) for `9.0a`."""
+    match = re.match(r"[0-9]+(\.[0-9]+)*", version)
+    return tuple(map(int, match[0].split("."))) if match else (0,)
+
+
+def major(version: str) -> int:
+    return numbers(version)[0]
+
+
+def series(version: str) -> str:
+    """`2.3` for `2.3.4`."""
+    return ".".join(map(str, numbers(version)[:2]))
+
+
+def at_least(version: str, floor: str) -> bool:
+    """Compared as far as both are given: driver `570` may well be `570.26`."""
+    left, right = numbers(version), numbers(floor)
+    return left[: len(right)] >= right[: len(left)]
+
+
+def agree(one: str, other: str) -> bool:
+    """`7.6` agrees with `7.6.5` and with `7`."""
+    return at_least(one, other) and at_least(other, one)
+
+
+def checked(text: str | None, kind: str, where: str | None = None) -> str | None:
+    pattern, example = _FORMS[kind]
+    if text is not None and not re.fullmatch(pattern, text):
+        prefix = f"{where}: " if where else ""
+        raise Failure(f"{prefix}'{text}' is not a valid {kind}", f"write it like {example}")
+    return text

@@ -1,0 +1,42 @@
+"""Taking images out of the user's store, but never from under a job."""
+
+import fcntl
+from collections.abc import Callable
+
+from gpuimage import files
+from gpuimage.image.store import POINTERS, Store
+
+IsQueued = Callable[[str], bool]
+"""Whether the scheduler still has the job that a hold is named after."""
+
+
+def wanted(store: Store) -> set[str]:
+    """The images that a name, a project or the default leads to."""
+    default = {sha256 for sha256 in store.digests() if store.default == str(store.path(sha256))}
+    return {*store.pointers("names").values(), *store.projects().values(), *default}
+
+
+def user_of(store: Store, sha256: str, is_queued: IsQueued) -> str | None:
+    """The job that needs an image, in words."""
+    for job, held in store.pointers("holds").items():
+        if held == sha256 and is_queued(job):
+            return f"{job.replace('-', ' job ', 1)} needs it"
+    with store.path(sha256).open("rb") as file:
+        return (
+            None
+            if files.try_lock(file.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            else "a running job has it open"
+        )
+
+
+def delete(store: Store, sha256: str) -> int:
+    """Delete an image with the pointers to it, and return the bytes freed."""
+    for kind in POINTERS:
+        for key, target in store.pointers(kind).items():
+            if target == sha256:
+                (store.root / kind / key).unlink()
+    path = store.path(sha256)
+    size = path.stat().st_size
+    path.unlink()
+    path.with_suffix(".json").unlink(missing_ok=True)
+    return size

@@ -1,0 +1,84 @@
+"""Adjust frameworks as they are imported, so that the user's script needs no change.
+
+The launcher puts this folder on PYTHONPATH only for `--gpu-share`, or for a GPU known by its UUID.
+"""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from types import ModuleType
+from typing import Any
+
+SHARE = float(os.environ.get("GPUIMAGE_GPU_SHARE", "0"))
+
+
+def cap(config: Any) -> Any:
+    own = config.gpu_options.per_process_gpu_memory_fraction
+    config.gpu_options.per_process_gpu_memory_fraction = min(own or SHARE, SHARE)
+    return config
+
+
+def tensorflow_context(module: Any) -> None:
+    """A fraction in the config goes with `set_memory_growth`; a virtual device would not."""
+    original = module.Context.config.fget
+    module.Context.config = property(lambda self: cap(original(self)))
+
+
+def tensorflow_session(module: Any) -> None:
+    original = module.BaseSession.__init__
+
+    def init(self: Any, target: str = "", graph: Any = None, config: Any = None) -> None:
+        original(self, target, graph, None if config is None else cap(config))
+
+    module.BaseSession.__init__ = init
+
+
+def torch_cuda(module: Any) -> None:
+    # 1.13 counts devices by parsing CUDA_VISIBLE_DEVICES as integers; -1 makes it ask the driver.
+    if hasattr(module, "_device_count_nvml") and not hasattr(module, "_raw_device_uuid_nvml"):
+        module._device_count_nvml = lambda: -1
+    if SHARE and not hasattr(module, "set_per_process_memory_fraction"):
+        print("warning: torch before 1.8 cannot cap its memory", file=sys.stderr)
+    elif SHARE:
+
+        def cap_every_gpu() -> None:
+            for device in range(module.device_count()):
+                module.set_per_process_memory_fraction(SHARE, device)
+
+        module._lazy_call(cap_every_gpu)
+
+
+HOOKS = {"torch.cuda": torch_cuda}  # type: Dict[str, Callable[[Any], None]]
+if SHARE:
+    HOOKS["tensorflow.python.eager.context"] = tensorflow_context
+    HOOKS["tensorflow.python.client.session"] = tensorflow_session
+
+
+class AfterImport:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        spec: Any = name in HOOKS and importlib.machinery.PathFinder.find_spec(name, path)
+        if not spec:
+            return None
+        execute = spec.loader.exec_module
+
+        def exec_module(module: ModuleType) -> None:
+            execute(module)
+            HOOKS[name](module)
+
+        spec.loader.exec_module = exec_module
+        return spec
+
+
+def run_the_hidden_one() -> None:
+    """This file stands in front of any sitecustomize that the image has."""
+    here = os.path.dirname(__file__)
+    spec: Any = importlib.machinery.PathFinder.find_spec(
+        __name__, [p for p in sys.path if p != here]
+    )
+    if spec:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+sys.meta_path.insert(0, AfterImport())
+run_the_hidden_one()

@@ -1,0 +1,59 @@
+"""Making the allocated GPUs usable: their names, the driver's files, and shares of their memory."""
+
+import os
+import re
+from pathlib import Path
+
+from gpuimage.compat.versions import major
+from gpuimage.image.manifest import Manifest
+from gpuimage.launch import driver as drivers
+from gpuimage.launch.allocation import VISIBLE
+from gpuimage.launch.driver import Driver
+from gpuimage.launch.environment import DRIVER_LIBRARIES
+
+
+def readable(visible: str | None) -> str | None:
+    """HTCondor may write `CUDA0, CUDA1`, which the driver does not read."""
+    if visible and re.fullmatch(r"CUDA\d+(, ?CUDA\d+)*", visible):
+        return re.sub(r"CUDA| ", "", visible)
+    return visible
+
+
+def for_image(visible: str | None, driver: Driver, manifest: Manifest | None) -> str | None:
+    """Indices in place of UUIDs, for frameworks from before CUDA 12, which expect integers.
+
+    A MIG slice has no index. For those, `inside/startup` mends the framework instead.
+    """
+    old = manifest and manifest.cuda and major(manifest.cuda) < 12
+    if not (old and visible and all(name.startswith("GPU-") for name in visible.split(","))):
+        return visible
+    every = [card.uuid for card in drivers.probe({VISIBLE: None}).cards]
+    if all(every.count(card.uuid) == 1 for card in driver.cards):
+        return ",".join(dict.fromkeys(str(every.index(card.uuid)) for card in driver.cards))
+    return visible
+
+
+def defaults(driver: Driver) -> dict[str, str]:
+    """What a launch with `--nv` sets where the user has not."""
+    found = {
+        "JAX_PLATFORMS": "cuda,cpu",  # JAX then fails, and does not fall back
+        "TRITON_LIBCUDA_PATH": DRIVER_LIBRARIES,  # it asks the linker's cache, which lacks it
+    }
+    if driver.library and not driver.listed:  # `--nv` would find nothing, and say nothing
+        folder = Path(driver.library).parent
+        names = (
+            name for name in os.listdir(folder) if name.startswith(("libcuda.so", "libnvidia-"))
+        )
+        found["SINGULARITY_CONTAINLIBS"] = found["APPTAINER_CONTAINLIBS"] = ",".join(
+            str(folder / name) for name in sorted(names)
+        )
+    return found
+
+
+def share_variables(share: float) -> dict[str, str]:
+    """JAX and CuPy have variables for it. `inside/startup` does it for TensorFlow and torch."""
+    return {
+        "GPUIMAGE_GPU_SHARE": f"{share:g}",
+        "XLA_PYTHON_CLIENT_MEM_FRACTION": f"{share:g}",
+        "CUPY_GPU_MEMORY_LIMIT": f"{share * 100:g}%",
+    }

@@ -1,0 +1,68 @@
+"""What a layer is, and what it may ask of the package indexes."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from packaging.specifiers import SpecifierSet
+
+from gpuimage.compat import facts
+from gpuimage.compat.verdict import GpuCode
+from gpuimage.compat.versions import at_least
+from gpuimage.spec.lock import Stack
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    pythons: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class CondaRelease(Release):
+    build: str
+    """The start of the build string, such as `cuda129`."""
+    cuda: str
+    cudnn: str
+
+
+class Catalog(Protocol):
+    def releases(self, project: str, wanted: SpecifierSet) -> list[Release]:
+        """PyPI's releases that have Linux wheels, newest first."""
+
+    def conda_releases(self, package: str, wanted: SpecifierSet) -> list[CondaRelease]:
+        """conda-forge's CUDA builds, newest first."""
+
+    def cuda_of(self, requirement: str, python: str) -> tuple[str | None, str | None]:
+        """The CUDA and cuDNN that a requirement's metadata brings in."""
+
+
+@dataclass(frozen=True)
+class Wish:
+    """What the recipe pins. A layer needs it only where it has a range to choose from."""
+
+    version: SpecifierSet = field(default_factory=SpecifierSet)
+    cuda: str | None = None
+    cudnn: str | None = None
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    packages: str
+    """A pattern for the names under which PyPI and conda channels offer the framework."""
+    newest_known: Callable[[], str]
+    """The last release series in the tables."""
+    stacks: Callable[[Wish, Catalog], Iterator[Stack]]
+    """Every way to install a CUDA build of it, best first."""
+
+    def claims(self, package: str) -> bool:
+        return re.fullmatch(self.packages, package) is not None
+
+    def is_newer_than_tables(self, version: str) -> bool:
+        return not at_least(self.newest_known(), version)
+
+
+def code_from(name: str, row: facts.Row) -> tuple[GpuCode, ...]:
+    return (GpuCode(name, tuple(row["sm"].split()), tuple(row["ptx"].split())),)

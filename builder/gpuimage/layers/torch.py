@@ -1,0 +1,99 @@
+"""PyTorch: from PyPI or conda-forge, and from PyTorch's own index when neither has what is asked."""
+
+from collections.abc import Iterator
+
+from packaging.version import Version
+
+from gpuimage.compat import facts
+from gpuimage.compat.versions import at_least, major, series
+from gpuimage.layers import nvidia
+from gpuimage.layers.base import Catalog, CondaRelease, Layer, Release, Wish, code_from
+from gpuimage.spec.lock import Stack
+
+
+def stacks(wish: Wish, catalog: Catalog) -> Iterator[Stack]:
+    wheels = catalog.releases("torch", wish.version & ">=1.4")
+    from_conda = catalog.conda_releases("pytorch", wish.version)
+    for release in sorted([*wheels, *from_conda], key=lambda r: Version(r.version), reverse=True):
+        if isinstance(release, CondaRelease):
+            yield from _from_conda(release, wish)
+        else:
+            yield from (_from_wheel(release, row) for row in _on_pypi(release, catalog))
+    for release in wheels:
+        yield from (_from_wheel(release, row) for row in _rows(release) if not row["pypi"])
+
+
+def _rows(release: Release) -> list[facts.Row]:
+    return [
+        row for row in reversed(facts.table("torch")) if row["series"] == series(release.version)
+    ]
+
+
+def _on_pypi(release: Release, catalog: Catalog) -> list[facts.Row]:
+    if not LAYER.is_newer_than_tables(release.version):
+        return [row for row in _rows(release) if row["pypi"]]
+    cuda, cudnn = catalog.cuda_of(f"torch=={release.version}", release.pythons[0])
+    if cuda is None:
+        return []
+    alike = [row for row in facts.table("torch") if row["pypi"] and at_least(cuda, row["cuda"])]
+    return [alike[-1] | {"cuda": cuda, "cudnn": cudnn or alike[-1]["cudnn"]}]
+
+
+def _from_wheel(release: Release, row: facts.Row) -> Stack:
+    version, cuda = release.version, row["cuda"]
+    index = None if row["pypi"] else "cu" + cuda.replace(".", "")
+    # Older wheels have CUDA linked in, or bundled under other names.
+    opens_by_name = at_least(version, "2.1") or (at_least(version, "1.13") and not index)
+    opened = ("cudart", "cublas", "nvrtc")
+    return Stack(
+        frameworks={"torch": version},
+        pythons=release.pythons,
+        cuda=cuda,
+        cudnn=row["cudnn"],
+        supplier="wheels",
+        index=index,
+        pip=(f"torch=={version}" + (f"+{index}" if index else ""), "numpy"),
+        conda=_run_time_tools(version, cuda),
+        bounds=_bounds(version),
+        libraries=nvidia.libraries(cuda, row["cudnn"], opened) if opens_by_name else (),
+        code=code_from("torch", row),
+    )
+
+
+def _from_conda(release: CondaRelease, wish: Wish) -> Iterator[Stack]:
+    version, cuda = release.version, release.cuda
+    if not at_least(cuda, facts.table("torch_conda")[0]["cuda"]):
+        return
+    toolkit = f"cuda-version={cuda}" if major(cuda) >= 12 else f"cudatoolkit={cuda}"
+    for cudnn in nvidia.cudnn_choices(release.cudnn, wish):
+        pinned = (f"pytorch={version}={release.build}*", toolkit, f"cudnn={cudnn}")
+        yield Stack(
+            frameworks={"torch": version},
+            pythons=release.pythons,
+            cuda=cuda,
+            cudnn=cudnn,
+            supplier="conda",
+            pip=("numpy",),
+            conda=(*pinned, *_run_time_tools(version, cuda)),
+            bounds=_bounds(version),
+            libraries=nvidia.libraries(cuda, cudnn, ("cudart", "cublas", "nvrtc")),
+            code=code_from("torch", facts.row_for("torch_conda", cuda)),
+        )
+
+
+def _run_time_tools(version: str, cuda: str) -> tuple[str, ...]:
+    """`torch.compile`, from 2.0, calls a C compiler."""
+    return (nvidia.VERBS, *(nvidia.compilers(cuda) if major(version) >= 2 else ()))
+
+
+def _bounds(version: str) -> tuple[str, ...]:
+    """Before 2.3 it was built against NumPy 1, and `cpp_extension` imports `pkg_resources`."""
+    return () if at_least(version, "2.3") else ("numpy<2", "setuptools<70")
+
+
+LAYER = Layer(
+    name="torch",
+    packages=r"torch|pytorch(-gpu|-cpu)?",
+    newest_known=lambda: facts.table("torch")[-1]["series"],
+    stacks=stacks,
+)

@@ -1,0 +1,93 @@
+"""A recipe and the lock beside it: when the lock stands, and when it has to follow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuimage import console, files, progress
+from gpuimage.compat.verdict import Gpu, judge
+from gpuimage.errors import Failure
+from gpuimage.sources import Sources
+from gpuimage.spec import lock as locks
+from gpuimage.spec import recipe as recipes
+from gpuimage.spec.lock import Lock
+from gpuimage.spec.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Project:
+    recipe: Recipe
+    """With the command line's changes."""
+    path: Path | None = None
+    written: Recipe | None = None
+    """As the file has it."""
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the recipe is a file of the user's, not one that comes with gpuimage."""
+        return self.path is not None and self.path not in recipes.shipped().values()
+
+    @property
+    def keeps_lock(self) -> bool:
+        """Flags hold for one command alone, so what they resolve to is not saved."""
+        return (
+            self.is_own and self.written is not None and self.written.digest == self.recipe.digest
+        )
+
+    @property
+    def folder(self) -> Path:
+        return self.path.absolute().parent if self.path else Path.cwd()
+
+    def lock(self, gpus: Sequence[Gpu], origin: Sources, *, update: bool = False) -> Lock:
+        """The lock for this recipe and these GPUs, saved beside the recipe if it is new."""
+        path = self.path and locks.path_for(self.path)
+        previous = locks.load(path) if path and not update else None
+        lock = self._follow(previous, gpus, origin)
+        if lock != previous and path and self.keeps_lock:
+            files.write_text(path, lock.to_toml())
+            console.say(f"wrote {path}")
+        return lock
+
+    def _follow(self, previous: Lock | None, gpus: Sequence[Gpu], origin: Sources) -> Lock:
+        if previous is None:
+            return self._resolve(None, gpus, origin)
+        served = [gpu for gpu in gpus if not judge(previous.stack.needs, gpu).fails]
+        current = previous.recipe == self.recipe.digest
+        if current and len(served) == len(gpus) and previous.is_compiled_for(gpus):
+            return previous
+        if current and not self.is_own:  # a shipped recipe means one image, wherever it is built
+            if not served:
+                raise _unfit(self.recipe.name, previous, gpus)
+            return previous
+        return self._resolve(previous, gpus, origin)
+
+    def _resolve(self, previous: Lock | None, gpus: Sequence[Gpu], origin: Sources) -> Lock:
+        from gpuimage.resolve.candidates import NothingFits
+        from gpuimage.resolve.resolver import Resolver
+
+        with progress.step("resolving packages"):
+            try:
+                return Resolver(self.recipe, gpus, origin, previous).lock()
+            except NothingFits as error:
+                # A recipe file that pins its layers is built for the cards that they serve.
+                if self.path is None or not error.served_by_pins:
+                    raise
+                return Resolver(self.recipe, error.served_by_pins, origin, previous).lock()
+
+
+def shipped_alternative(lock: Lock, gpus: Sequence[Gpu]) -> str | None:
+    """A hint that names a shipped recipe of the same frameworks which serves all of these GPUs."""
+    for name, path in recipes.shipped().items():
+        other = locks.load(locks.path_for(path))
+        alike = other and other.stack.frameworks.keys() == lock.stack.frameworks.keys()
+        if other and alike and all(judge(other.stack.needs, gpu).rank == 0 for gpu in gpus):
+            return f"{name} runs on every GPU named here: gpuimage build {name}"
+    return None
+
+
+def _unfit(name: str, lock: Lock, gpus: Sequence[Gpu]) -> Failure:
+    return Failure(
+        judge(lock.stack.needs, gpus[0]).sentence(name),
+        shipped_alternative(lock, gpus)
+        or "`gpuimage recipes` lists the GPUs that each recipe serves",
+    )

@@ -1,0 +1,168 @@
+"""Choose the layers, and lock them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from gpuimage import conda, console, layers
+from gpuimage.compat import versions
+from gpuimage.compat.verdict import Gpu
+from gpuimage.errors import Conflict
+from gpuimage.layers import nvidia
+from gpuimage.resolve import candidates
+from gpuimage.resolve.packages import PackageSolver, Solution, WantsCondaBuild
+from gpuimage.resolve.request import Request, understand
+from gpuimage.resolve.wheels import WheelResolver
+from gpuimage.sources import Sources
+from gpuimage.spec.lock import Lock, Stack
+from gpuimage.spec.recipe import Recipe
+
+if TYPE_CHECKING:
+    from gpuimage.resolve.catalog import Indexes
+
+_MOST_STACKS = 40
+
+
+class Resolver:
+    """Finds the newest layers that suit the recipe and the GPUs, and keeps every pin that it can."""
+
+    def __init__(
+        self, recipe: Recipe, gpus: Sequence[Gpu], origin: Sources, previous: Lock | None = None
+    ) -> None:
+        self._recipe = recipe
+        self._gpus = gpus
+        self._origin = origin
+        self._previous = previous
+        self._channel = conda.Channel(origin)
+        self._uv = WheelResolver(origin, recipe.as_of)
+        self._remarks: list[str] = []
+
+    def lock(self) -> Lock:
+        request = understand(self._recipe)
+        stack, solution = self._resolve(request)
+        # A package that depends on a framework gets that framework's layer, and with it CUDA.
+        needed = [name for name in solution.frameworks if name not in request.frameworks]
+        for name in needed:
+            request = request.with_framework(name)
+        if needed:
+            stack, solution = self._resolve(request)
+        for remark in self._remarks:
+            console.say(remark)
+        cuda, cudnn = nvidia.installed({p.name: p.version for p in solution.conda + solution.pip})
+        compiled = any(not package.is_wheel for package in solution.pip)
+        capabilities = {gpu.capability for gpu in self._gpus if gpu.capability and compiled}
+        return Lock(
+            recipe=self._recipe.digest,
+            stack=replace(stack, cuda=stack.cuda or cuda, cudnn=cudnn or stack.cudnn),
+            conda=solution.conda,
+            pip=solution.pip,
+            conda_request=solution.conda_request,
+            requested=request.names,
+            architectures=tuple(sorted(capabilities, key=versions.numbers)),
+        )
+
+    @cached_property
+    def _catalog(self) -> "Indexes":
+        from gpuimage.resolve.catalog import Indexes  # slow to import, and often not needed
+
+        return Indexes(self._origin, self._channel, self._uv)
+
+    def _resolve(self, request: Request) -> tuple[Stack, Solution]:
+        self._remarks = []
+        if kept := self._kept_stack(request):
+            try:
+                return kept, self._solver(request, kept).solve()
+            except Conflict:
+                pass  # the layers have to move too
+        stacks = candidates.pinned(request, self._catalog)
+        fitting = candidates.fitting(stacks, self._gpus)
+        if not fitting:
+            raise candidates.nothing_fits(request, stacks, self._gpus, self._catalog)
+        conflicts: list[Conflict] = []
+        for stack in islice(self._worth_trying(request, fitting, conflicts), _MOST_STACKS):
+            for solver in self._by_python(request, stack, conflicts):
+                try:
+                    solution = solver.solve()
+                except Conflict as conflict:
+                    conflicts.append(conflict)
+                    continue
+                self._remarks = list(self._explain(solver.stack, stacks[0], conflicts))
+                return solver.stack, solution
+        raise Conflict(conflicts[0].message, conflicts[0].hint or "loosen or drop one of the pins")
+
+    def _kept_stack(self, request: Request) -> Stack | None:
+        stack = self._previous and self._previous.stack
+        if stack and candidates.satisfies(stack, request):
+            return None if candidates.objection(stack, self._gpus, allow_jit=True) else stack
+        return None
+
+    def _worth_trying(
+        self, request: Request, stacks: Sequence[Stack], conflicts: Sequence[Conflict]
+    ) -> Iterator[Stack]:
+        """The locked versions first. After a failure, those that the other packages ask for."""
+        first, *rest = _preferring(
+            stacks, self._previous.stack.frameworks if self._previous else {}
+        )
+        yield first
+        for stack in _preferring(rest, self._asked_for_by_packages(request, stacks)):
+            from_conda = any(layers.claiming(conda.name_of(spec)) for spec in stack.conda)
+            if from_conda or not any(isinstance(each, WantsCondaBuild) for each in conflicts):
+                yield stack
+
+    def _asked_for_by_packages(self, request: Request, stacks: Sequence[Stack]) -> dict[str, str]:
+        """`torchvision==0.15.1` settles torch's version, far down the list."""
+        pythons = {python for stack in stacks for python in stack.pythons}
+        for python in sorted(pythons, key=versions.numbers, reverse=True):
+            try:
+                resolved = self._uv.resolve(list(map(str, request.pip)), python)
+            except Conflict:
+                continue
+            return {p.name: p.version for p in resolved if p.name in request.frameworks}
+        return {}
+
+    def _by_python(
+        self, request: Request, stack: Stack, conflicts: list[Conflict]
+    ) -> Iterator[PackageSolver]:
+        """The locked Python, else the newest for which the fewest packages lack a wheel."""
+        locked = self._previous and self._previous.python
+        incomplete = []
+        for python in sorted(stack.pythons, key=lambda python: python != locked):
+            solver = self._solver(request, replace(stack, pythons=(python,)))
+            try:
+                sources = sum(not package.is_wheel for package in solver.wheels_alone)
+            except Conflict as conflict:
+                conflicts.append(conflict)
+                continue
+            if sources and python != locked:
+                incomplete.append((sources, solver))
+            else:
+                yield solver
+        yield from (solver for _, solver in sorted(incomplete, key=lambda pair: pair[0]))
+
+    def _solver(self, request: Request, stack: Stack) -> PackageSolver:
+        return PackageSolver(request, stack, self._previous, self._channel, self._uv)
+
+    def _explain(
+        self, chosen: Stack, newest: Stack, conflicts: Sequence[Conflict]
+    ) -> Iterator[str]:
+        yield f"chose {chosen.describe()}"
+        verdict = candidates.objection(newest, self._gpus)
+        if verdict and chosen.needs != newest.needs:
+            yield f"nothing newer, because {verdict.sentence(str(newest))}"
+        elif chosen.frameworks != newest.frameworks and conflicts:
+            yield f"not {newest}, because {' '.join(conflicts[0].message.split())[:300]}"
+        for name, version in chosen.frameworks.items():
+            if layers.LAYERS[name].is_newer_than_tables(version):
+                yield (
+                    f"warning: {name} {version} is newer than gpuimage's tables, so it was judged "
+                    "from its package metadata; the build reads its real GPU targets"
+                )
+
+
+def _preferring(stacks: Sequence[Stack], frameworks: Mapping[str, str]) -> list[Stack]:
+    def changes(stack: Stack) -> int:
+        return sum(frameworks.get(name, own) != own for name, own in stack.frameworks.items())
+
+    return sorted(stacks, key=changes)

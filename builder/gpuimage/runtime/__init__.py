@@ -1,0 +1,1 @@
+"""The container runtime, and the root filesystem that it is given."""

@@ -1,0 +1,1 @@
+"""The files that users write and keep: recipes, locks and site files, as frozen data."""

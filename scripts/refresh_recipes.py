@@ -1,0 +1,42 @@
+"""Bring the shipped recipes' locks, and the files of defs/, up to date.
+
+usage: refresh_recipes.py [--update] [NAME ...]
+"""
+
+import argparse
+from pathlib import Path
+
+from gpuimage import files
+from gpuimage.render import definitions
+from gpuimage.render.contents import Contents
+from gpuimage.resolve.resolver import Resolver
+from gpuimage.sources import Sources
+from gpuimage.spec import lock as locks
+from gpuimage.spec import recipe as recipes
+from gpuimage.spec.site import Site
+
+DEFS = Path(__file__).parent.parent / "defs"
+
+
+def refresh(path: Path, *, update: bool) -> None:
+    recipe = recipes.load(path)
+    lock = None if update else locks.load(locks.path_for(path))
+    if lock is None or lock.recipe != recipe.digest:
+        lock = Resolver(recipe, [], Sources.of(Site()), lock).lock()
+        files.write_text(locks.path_for(path), lock.to_toml())
+    for kind, suffix in (("apptainer", "def"), ("docker", "Dockerfile")):
+        text = definitions.render(Contents(recipe, lock), kind)
+        files.write_text(DEFS / f"{recipe.name}.{suffix}", text)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--update", action="store_true", help="drop the old pins")
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    args = parser.parse_args()
+    for name in args.names or recipes.shipped():
+        refresh(recipes.locate(name), update=args.update)
+
+
+if __name__ == "__main__":
+    main()
