@@ -35,8 +35,11 @@ class Bench:
 
     @property
     def can_mount(self) -> bool:
-        fuse = mount.has_fuse() and self.runtime.fuse_server is not None and (
- os.pathsep not in str(self.runtime.fuse_server))
+        fuse = (
+            mount.has_fuse()
+            and self.runtime.fuse_server is not None
+            and (os.pathsep not in str(self.runtime.fuse_server))
+        )
         return fuse or self.runtime.is_setuid
 
     def slot(self, label: str, *inputs: object) -> Path:

@@ -13,18 +13,27 @@ from gpuimage.errors import Failure, Refusal, UsageError, choices
 
 COMMANDS = {
     "recipes": "list the recipes that come with gpuimage",
-    "init": "write a gpuimage.toml",
+    "init": "write a gpuimage.toml, also from a project's dependency file",
+    "add": "add a package to the recipe",
     "lock": "resolve a recipe to exact files",
     "render": "print an Apptainer definition or a Dockerfile",
     "build": "build an image, verify it and store it",
+    "site": "describe a cluster's GPUs and drivers",
     "check": "tell whether an image will run on the cluster's GPUs",
     "run": "run a program in an image, on this job's GPUs",
     "shell": "start a shell in an image",
     "selftest": "prove that the GPUs compute",
+    "submit": "write a batch job and submit it",
+    "explain": "name the cause in a failed job's log",
+    "module": "write an Lmod or Tcl module file",
     "images": "list the stored images",
     "inspect": "show what an image holds",
     "use": "make an image the default",
     "rm": "remove an image",
+    "prune": "free the space of unused images and of the cache",
+    "push": "send an image to a registry",
+    "pull": "fetch an image from a registry, or store a SIF file",
+    "bundle": "write one folder for a cluster with no internet",
 }
 _LAUNCHING = ("run", "shell")
 

@@ -103,9 +103,8 @@ def work(name: str, on_cpu: bool) -> Iterator[Record]:
 def supervise(name: str, on_cpu: bool, deadline: float, report: Record) -> None:
     """Run `work` in a process of its own, so that a hang or a crash is a result too."""
     with tempfile.NamedTemporaryFile("r") as notes, tempfile.TemporaryFile() as log:
-        command = [sys.executable, "-B", __file__, "--worker", name, notes.name] + [
-            "--cpu"
-        ] * on_cpu
+        command = [sys.executable, "-B", __file__, "--worker", name, notes.name]
+        command += ["--cpu"] * on_cpu
         try:
             limit = max(deadline - time.time(), 0.01)
             status = subprocess.call(command, stdout=log, stderr=log, timeout=limit)

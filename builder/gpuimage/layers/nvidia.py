@@ -52,9 +52,9 @@ def cuda_choices(oldest: str) -> list[str]:
 
 def cudnn_choices(oldest: str, wish: Wish) -> list[str]:
     """The cuDNNs to try for code that needs at least this one: the newest, then an older card's."""
-    if wish.cudnn and major(wish.cudnn) == major(oldest) and at_least(wish.cudnn, oldest):
-        if "." in wish.cudnn:
-            return [series(wish.cudnn)]
+    pin = wish.cudnn or ""
+    if "." in pin and major(pin) == major(oldest) and at_least(pin, oldest):
+        return [series(pin)]
     older = major(oldest) == 9 and at_least(_LAST_CUDNN_FOR_VOLTA, oldest)
     return [str(major(oldest)), *([_LAST_CUDNN_FOR_VOLTA] if older else [])]
 

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from gpuimage import files, paths
+from gpuimage import paths
 from gpuimage.errors import Failure, choices
+from gpuimage.files import fingerprint
 from gpuimage.spec.document import Table, read_text, to_toml
 
 FORMAT = 1
@@ -14,6 +15,22 @@ FILE_NAME = "gpuimage.toml"
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,99}")
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+@dataclass(frozen=True)
+class File:
+    url: str
+    sha256: str
+    path: str
+    """Below the image's cache, such as `torch/hub/checkpoints/resnet18.pth`."""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[0-9a-f]{64}", self.sha256):
+            raise Failure(f"'{self.sha256}' is not a SHA-256", "`sha256sum FILE` prints it")
+        if not re.match(r"https?://", self.url):
+            raise Failure(f"'{self.url}' is not an address", "it starts with https:// or http://")
+        if {"", ".", ".."} & set(self.path.split("/")):
+            raise Failure(f"'{self.path}' leaves the cache", "give a relative path, without `..`")
 
 
 @dataclass(frozen=True)
@@ -27,11 +44,32 @@ class Recipe:
     as_of: str | None = None
     pip: tuple[str, ...] = ()
     conda: tuple[str, ...] = ()
+    editable: tuple[str, ...] = ()
+    """Projects whose source is bound at run time. Paths count from the recipe's folder."""
+    local: tuple[str, ...] = ()
+    """Folders, wheels and source archives that are installed, and locked by their content."""
+    julia: str | None = None
+    julia_packages: tuple[str, ...] = ()
+    julia_project: str | None = None
+    models: tuple[str, ...] = ()
+    """Hugging Face repositories, as `OWNER/NAME` or `OWNER/NAME@REVISION`."""
+    files: tuple[File, ...] = ()
+    warmup: str | None = None
+    """A shell command whose downloads into ~/.cache travel with the image."""
+    base: str | None = None
+    """A distribution's image. This and the next two need a builder that runs the definition."""
+    apt: tuple[str, ...] = ()
+    steps: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_name(self.name)
-        for layer, example in (("python", "3.12"), ("cuda", "12.8"), ("cudnn", "9.10")):
+        for layer, example in (
+            ("python", "3.12"),
+            ("cuda", "12.8"),
+            ("cudnn", "9.10"),
+            ("julia", "1.10"),
+        ):
             value = getattr(self, layer)
             if value is not None and not re.fullmatch(r"[0-9]+(\.[0-9]+){0,3}", value):
                 raise Failure(f"'{value}' is not a {layer} version", f"write it like {example}")
@@ -47,7 +85,11 @@ class Recipe:
     def digest(self) -> str:
         """Changes when the image would. Unset keys are left out, so new keys change no digest."""
         content = asdict(self) | {"name": None, "description": None}
-        return files.fingerprint({key: value for key, value in content.items() if value})
+        return fingerprint({key: value for key, value in content.items() if value})
+
+    @property
+    def needs_engine(self) -> bool:
+        return bool(self.base or self.apt or self.steps)
 
     def to_toml(self) -> str:
         return to_toml({"format": FORMAT} | asdict(self))
@@ -66,6 +108,20 @@ def parse(text: str, where: str, default_name: str) -> Recipe:
             as_of=table.text("as_of"),
             pip=table.texts("pip"),
             conda=table.texts("conda"),
+            editable=table.texts("editable"),
+            local=table.texts("local"),
+            julia=bare_version(table.text("julia")),
+            julia_packages=table.texts("julia_packages"),
+            julia_project=table.text("julia_project"),
+            models=table.texts("models"),
+            files=tuple(
+                File(each.required("url"), each.required("sha256").lower(), each.required("path"))
+                for each in table.tables("files", File.__dataclass_fields__)
+            ),
+            warmup=table.text("warmup"),
+            base=table.text("base"),
+            apt=table.texts("apt"),
+            steps=table.texts("steps"),
             env=table.mapping("env"),
         )
     except Failure as error:

@@ -1,0 +1,74 @@
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from gpuimage import files
+from support.cli import Cli, need
+from support.driver import PretendDriver
+from support.images import adopt
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+SMALL = 'name = "small"\npython = "3.11"\npip = ["six"]\n'
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """A folder that other users can enter. It is deleted, since images are large."""
+    folder = Path(tempfile.mkdtemp(prefix="gpuimage-tests-"))
+    folder.chmod(0o755)
+    yield folder
+    files.remove_tree(folder)
+
+
+@pytest.fixture
+def gpuimage(shared):
+    """A new user: an empty store and project folder. The cache is shared, to save time."""
+    base = Path(tempfile.mkdtemp(dir=shared))
+    base.chmod(0o755)
+    yield Cli.in_folder(base, shared / "cache")
+    files.remove_tree(base)
+
+
+@pytest.fixture(scope="session")
+def builder(shared):
+    """The user who builds the images that many tests run."""
+    return Cli.in_folder(shared / "builder", shared / "cache")
+
+
+@pytest.fixture(scope="session")
+def small_image(builder):
+    """A real image of Python 3.11 and six, with no CUDA. Its recipe and lock lie beside it."""
+    return Path(builder("build", builder.write("small.toml", SMALL)).stdout.strip())
+
+
+@pytest.fixture(scope="session")
+def tf_image(builder):
+    return Path(builder("build", "tf-cuda10.1").stdout.strip())
+
+
+@pytest.fixture(scope="session")
+def tools(builder, small_image):
+    """The folder with stock `apptainer` and `unsquashfs`."""
+    fetched = builder.home / "tools" / "bin"
+    return fetched if fetched.exists() else Path(shutil.which("apptainer")).parent
+
+
+@pytest.fixture
+def equipped(gpuimage, builder, small_image):
+    """A user who has the runtime, and `small` as the only image."""
+    if (builder.home / "tools").exists():
+        (gpuimage.home / "tools").symlink_to(builder.home / "tools")
+    adopt(gpuimage, small_image, "small")
+    return gpuimage
+
+
+@pytest.fixture(scope="session")
+def driver(shared):
+    need(shutil.which("gcc"), "the stand-in driver needs gcc")
+    (shared / "driver").mkdir()
+    return PretendDriver(shared / "driver")
