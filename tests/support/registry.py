@@ -1,0 +1,84 @@
+"""A real OCI registry on loopback."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.cli import need
+
+
+@dataclass(frozen=True)
+class Registry:
+    host: str
+    """`127.0.0.1:PORT`"""
+    folder: Path
+    ca: Path | None
+    """The certificate to trust, if it speaks TLS."""
+
+    def blob(self, sha256):
+        """The file in which it keeps a blob."""
+        return self.folder / "data/docker/registry/v2/blobs/sha256" / sha256[:2] / sha256 / "data"
+
+
+@contextmanager
+def registry(folder, *, tls=False, login=None):
+    """Run `docker-registry` with its data in `folder`. `login` is a user and a password."""
+    need(shutil.which("docker-registry"), "docker-registry is not installed")
+    folder.mkdir(parents=True, exist_ok=True)
+    port = _free_port()
+    config = {
+        "version": "0.1",
+        "storage": {"filesystem": {"rootdirectory": str(folder / "data")}},
+        "http": {"addr": f"127.0.0.1:{port}"},
+    }
+    if tls:
+        config["http"]["tls"] = _certificate(folder)
+    if login:
+        need(shutil.which("htpasswd"), "htpasswd is not installed")
+        subprocess.run(["htpasswd", "-Bbc", folder / "users", *login], check=True)
+        config["auth"] = {"htpasswd": {"realm": "test", "path": str(folder / "users")}}
+    (folder / "config.yml").write_text(json.dumps(config))
+    with (folder / "log").open("w") as log:
+        server = subprocess.Popen(
+            ["docker-registry", "serve", folder / "config.yml"],
+            env={"PATH": os.environ["PATH"]},  # it takes any REGISTRY_* variable for a setting
+            stdout=log,
+            stderr=log,
+        )
+    try:
+        deadline = time.monotonic() + 30
+        while not _listens(port):
+            assert server.poll() is None, (folder / "log").read_text()
+            assert time.monotonic() < deadline, "the registry did not start"
+            time.sleep(0.02)
+        yield Registry(f"127.0.0.1:{port}", folder, folder / "tls.crt" if tls else None)
+    finally:
+        server.kill()
+        server.wait()
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _certificate(folder):
+    """A self-signed one, for 127.0.0.1 and for the name that a test's proxy leads there."""
+    need(shutil.which("openssl"), "openssl is not installed")
+    certificate, key = str(folder / "tls.crt"), str(folder / "tls.key")
+    command = ["openssl", "req", "-x509", "-nodes", "-days", "2", "-subj", "/CN=test registry"]
+    command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"]
+    command += ["-addext", "subjectAltName=IP:127.0.0.1,DNS:registry.test"]
+    subprocess.run([*command, "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    return {"certificate": certificate, "key": key}
