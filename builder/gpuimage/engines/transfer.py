@@ -1,0 +1,77 @@
+"""Get an image out of Docker or Podman: to a registry, or into a SIF."""
+
+import re
+from pathlib import Path
+
+from gpuimage import files, process, progress, sources
+from gpuimage.engines import flatten
+from gpuimage.engines.client import IMAGE_NAME, EngineImage, find_image, is_engine_reference
+from gpuimage.errors import Failure
+from gpuimage.image import manifest as manifests
+from gpuimage.spec.site import Site
+
+__all__ = ["is_engine_reference", "push", "to_sif"]
+
+
+def push(reference: str, destination: str, site: Site) -> None:
+    """Push with the engine, and so with its logins, to `docker://HOST/REPO:TAG`."""
+    target = destination.removeprefix("docker://")
+    if target == destination or "@" in target or not IMAGE_NAME.fullmatch(target):
+        raise Failure(
+            f"cannot push {reference} to {sources.redact(destination)}",
+            "write docker://HOST/REPO:TAG; for oras://, `gpuimage pull` makes a SIF of it first",
+        )
+    image = find_image(reference)
+    try:
+        with progress.step(f"pushing to {target}"):
+            if image.engine.name == "podman":
+                _push_with_podman(image, target, site)
+            else:
+                _push_with_docker(image, target)
+    except process.ProgramFailed as error:
+        hint = _hint(error.output, image.engine.name, target.partition("/")[0])
+        raise Failure(sources.redact(error.message), hint) from None
+
+
+def to_sif(reference: str, path: Path, site: Site) -> None:
+    """Write the image as a SIF, with its manifest if it has one. No setting of `site` matters."""
+    image = find_image(reference)
+    with files.workspace(files.private_tmp()) as work, files.replacing(path) as draft:
+        flatten.export(image, work / "root")
+        flatten.add_runtime_files(work / "overlay", image)
+        text = flatten.manifest_in(work / "root")
+        manifest = manifests.parse(text, reference).to_json() if text else None
+        texts = flatten.documents(flatten.labels_of(image), manifest)
+        flatten.write_sif([work / "root", work / "overlay"], draft, "gzip", texts)
+
+
+def _push_with_docker(image: EngineImage, target: str) -> None:
+    """Docker pushes an image only under a name that it has."""
+    engine, doing = image.engine, f"pushing {image.name}"
+    was_named = engine.image(target) is not None
+    others = engine.ask("image", "inspect", "--format", "{{len .RepoTags}}", image.id).strip()
+    engine.run(["tag", image.id, target], doing)
+    try:
+        engine.run(["push", target], doing)
+    finally:
+        if not was_named and others != "0":  # an image is deleted with its last name
+            engine.tidy("rmi", target)
+
+
+def _push_with_podman(image: EngineImage, target: str, site: Site) -> None:
+    with files.workspace(files.private_tmp()) as work:
+        flags = image.engine.registry_flags(target)
+        if site.ca and (bundle := sources.Sources.of(site).ca_bundle):
+            (work / "ca.crt").symlink_to(bundle)
+            flags += ["--cert-dir", str(work)]
+        image.engine.run(["push", *flags, image.id, f"docker://{target}"], f"pushing {image.name}")
+
+
+def _hint(output: str, engine: str, host: str) -> str:
+    if re.search("unauthorized|denied|authentication|no basic auth", output, re.IGNORECASE):
+        return f"log in first: {engine} login {host}"
+    if "x509" in output and engine == "docker":
+        return f"Docker's daemon takes a private CA from /etc/docker/certs.d/{host}/ca.crt"
+    if "x509" in output:
+        return "set `ca` in the site file to the registry's certificate authority"
+    return f"check the address, and that {host} can be reached from here"
