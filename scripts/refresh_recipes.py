@@ -24,6 +24,8 @@ def refresh(path: Path, *, update: bool) -> None:
     if lock is None or lock.recipe != recipe.digest:
         lock = Resolver(recipe, [], Sources.of(Site()), lock).lock()
         files.write_text(locks.path_for(path), lock.to_toml())
+    if Contents(recipe, lock).has_julia:  # only the direct builder installs Julia's packages
+        return
     for kind, suffix in (("apptainer", "def"), ("docker", "Dockerfile")):
         text = definitions.render(Contents(recipe, lock), kind)
         files.write_text(DEFS / f"{recipe.name}.{suffix}", text)

@@ -1,5 +1,6 @@
 """Downloads that resume, time out, and are checked against their SHA-256."""
 
+import errno
 import hashlib
 import os
 import shutil
@@ -10,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 
-from gpuimage import files, paths, sources
+from gpuimage import files, limits, paths, sources
 from gpuimage.errors import Failure
 from gpuimage.progress import Advance
 from gpuimage.sources import NETWORK_HINT, Sources
@@ -19,7 +20,7 @@ Get = Callable[[Mapping[str, str]], requests.Response]
 """Starts a streamed GET with these further headers."""
 
 _ATTEMPTS = 3
-_CHUNK = 1 << 20
+_CHUNK = 1 << 18  # a cut connection loses the chunk that was under way
 
 
 def session(origin: Sources) -> requests.Session:
@@ -54,26 +55,31 @@ def cached(url: str, sha256: str, origin: Sources, advance: Advance = lambda _: 
 def fetch(get: Get, partial: Path, sha256: str, name: str, advance: Advance) -> None:
     """Complete `partial`, going on from what an earlier attempt left in it."""
     partial.touch()
-    failures = 0
+    failures, furthest, started_over = 0, partial.stat().st_size, False
     while True:
         before = partial.stat().st_size
         try:
             actual = _continue(get, partial, name, advance)
         except requests.RequestException as error:
-            if partial.stat().st_size <= before:
-                failures += 1
+            reached = partial.stat().st_size  # only attempts in a row that gain nothing count
+            failures, furthest = (0, reached) if reached > furthest else (failures + 1, furthest)
             if failures >= _ATTEMPTS:
                 raise Failure(f"downloading {name} failed: {cause(error)}", NETWORK_HINT) from None
-            advance(-partial.stat().st_size)
+            advance(-reached)
             time.sleep(failures / 2)
             continue
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):  # a failed write names no file
+                raise limits.no_room(partial) from None
+            raise
         if actual == sha256:
             return
         advance(-partial.stat().st_size)
         partial.write_bytes(b"")
-        if not before or (failures := failures + 1) >= _ATTEMPTS:  # else the leftover was bad
+        if not before or started_over:  # else what was left from earlier may have been bad
             partial.unlink()
             raise _mismatch(name, actual, sha256)
+        failures, furthest, started_over = 0, 0, True
 
 
 def cause(error: requests.RequestException) -> str:

@@ -50,11 +50,11 @@ def try_lock(descriptor: int, how: int) -> bool:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
+def locked(path: Path, *, shared: bool = False) -> Iterator[None]:
     """Keep other processes out of the block. The kernel frees the lock of one that dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:
-        try_lock(file.fileno(), fcntl.LOCK_EX)
+    with path.open("a+") as file:
+        try_lock(file.fileno(), fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         yield
 
 
@@ -84,12 +84,15 @@ def workspace(parent: Path) -> Iterator[Path]:
         remove_tree(folder)
 
 
-def sweep(parent: Path) -> None:
-    """Remove the workspaces in `parent` whose process is gone."""
-    for folder in parent.glob("work-*"):
+def sweep(parent: Path) -> int:
+    """Remove the workspaces in `parent` whose process is gone, and return the bytes freed."""
+    freed = 0
+    for folder in parent.glob("work-" + "[0-9a-f]" * 12):
         with suppress(OSError), (folder / ".owner").open("a") as owner:
             fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            freed += tree_size(folder)
             remove_tree(folder)
+    return freed
 
 
 def remove_tree(folder: Path) -> None:

@@ -8,6 +8,15 @@ PACKAGE = Path(__file__).parent
 PREFIX = "/opt/env"
 """Inside an image: the one environment that holds every conda package and wheel."""
 
+CACHE = "/opt/cache"
+"""Inside an image: the models and files that travel with it."""
+
+JULIA = "/opt/julia"
+"""Inside an image: Julia's `depot` and `project`."""
+
+SOURCES = "/src"
+"""Inside an image: where editable projects are bound."""
+
 METADATA = "/.gpuimage"
 """Inside an image: its recipe, lock and manifest."""
 

@@ -8,6 +8,7 @@ from gpuimage import console, files, progress
 from gpuimage.compat.verdict import Gpu, judge
 from gpuimage.errors import Failure
 from gpuimage.sources import Sources
+from gpuimage.spec import local
 from gpuimage.spec import lock as locks
 from gpuimage.spec import recipe as recipes
 from gpuimage.spec.lock import Lock
@@ -52,7 +53,8 @@ class Project:
         if previous is None:
             return self._resolve(None, gpus, origin)
         served = [gpu for gpu in gpus if not judge(previous.stack.needs, gpu).fails]
-        current = previous.recipe == self.recipe.digest
+        wanted = (self.recipe.digest, local.digests(self.recipe, self.folder))
+        current = (previous.recipe, previous.inputs) == wanted
         if current and len(served) == len(gpus) and previous.is_compiled_for(gpus):
             return previous
         if current and not self.is_own:  # a shipped recipe means one image, wherever it is built
@@ -67,12 +69,14 @@ class Project:
 
         with progress.step("resolving packages"):
             try:
-                return Resolver(self.recipe, gpus, origin, previous).lock()
+                return Resolver(self.recipe, gpus, origin, previous, self.folder).lock()
             except NothingFits as error:
                 # A recipe file that pins its layers is built for the cards that they serve.
                 if self.path is None or not error.served_by_pins:
                     raise
-                return Resolver(self.recipe, error.served_by_pins, origin, previous).lock()
+                return Resolver(
+                    self.recipe, error.served_by_pins, origin, previous, self.folder
+                ).lock()
 
 
 def shipped_alternative(lock: Lock, gpus: Sequence[Gpu]) -> str | None:

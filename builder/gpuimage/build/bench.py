@@ -21,6 +21,9 @@ from gpuimage.sources import Sources
 WORK = "/work"
 """Inside: the folder of the step that is running."""
 
+Root = Callable[[], Path]
+"""Gives a root to run in. That costs time, so it is called only when a part has to be made."""
+
 _RECIPE_FOR_PARTS = 1  # raise it when a step would give other files for the same packages
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 

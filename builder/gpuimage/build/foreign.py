@@ -1,14 +1,16 @@
 """A manifest for an image that has none, read from its files. Nothing in the image is run."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from gpuimage import files, layers, progress
+from gpuimage import files, layers, limits, paths, progress
 from gpuimage.compat import survey, versions
-from gpuimage.image import parts
+from gpuimage.image import manifest as manifests
+from gpuimage.image import parts, sif
 from gpuimage.image.manifest import Manifest
 from gpuimage.image.store import Image
 from gpuimage.layers import nvidia
@@ -17,6 +19,9 @@ from gpuimage.runtime.fetch import ensure_runtime
 from gpuimage.sources import Sources
 from gpuimage.spec.site import Site
 
+_VERSION = re.compile(r"[0-9]{1,6}(\.[0-9]{1,6}){0,3}")
+_LARGEST_MANIFEST = 20_000_000
+
 
 def manifest_of(image: Image, site: Site) -> Manifest:
     """The image's own manifest, or one that is read from it now."""
@@ -24,10 +29,22 @@ def manifest_of(image: Image, site: Site) -> Manifest:
 
 
 def read(image: Path, name: str, site: Site) -> Manifest:
+    size = sif.root(image).size
     runtime = ensure_runtime(site, Sources.of(site))
+    limits.require_room({files.private_tmp(): 2 * size})
     with progress.step(f"reading {name}'s binaries"), files.workspace(files.private_tmp()) as work:
         root.unpack(image, work / "root", runtime)
-        return describe(work / "root", name)
+        return of_tree(work / "root", name)
+
+
+def of_tree(tree: Path, name: str) -> Manifest:
+    """A tree that gpuimage built has a manifest among its files, whoever packed it."""
+    _open_up(tree)
+    carried = tree.resolve() / paths.METADATA.lstrip("/") / "manifest.json"
+    if os.path.realpath(carried) == str(carried) and carried.is_file():  # no link to the host
+        with carried.open("rb") as file:
+            return manifests.parse(file.read(_LARGEST_MANIFEST), name)
+    return describe(tree, name)
 
 
 def describe(tree: Path, name: str) -> Manifest:
@@ -47,10 +64,9 @@ def describe(tree: Path, name: str) -> Manifest:
         python=_newest(
             names, r"(?:^|/)lib/python(3\.\d+)/(?:site|dist)-packages/.", r"bin/python(3\.\d+)$"
         ),
-        cuda=cuda
-        or (local and f"{local[1]}.{local[2]}")
+        cuda=_plausible(cuda or (local and f"{local[1]}.{local[2]}"))
         or _newest(names, r"/libcudart[^/]*\.so\.(\d+\.\d+)"),
-        cudnn=cudnn or _newest(names, r"/libcudnn\.so\.(\d+(?:\.\d+)?)"),
+        cudnn=_plausible(cudnn) or _newest(names, r"/libcudnn\.so\.(\d+(?:\.\d+)?)"),
         code=survey.summarise(survey.scan(tree, names)),
         packages=tuple(packages),
     )
@@ -63,7 +79,7 @@ def _packages(names: Sequence[str]) -> Iterator[dict[str, str]]:
         (r"/(?:site|dist)-packages/([^-/]+)-([^-/]+)[^/]*\.(?:dist|egg)-info$", "pypi"),
     ):
         for match in filter(None, (re.search(pattern, name) for name in names)):
-            if (key := canonicalize_name(match[1])) not in seen:
+            if match[0].isprintable() and (key := canonicalize_name(match[1])) not in seen:
                 seen.add(key)
                 name = key if source == "pypi" else match[1]
                 yield {"name": name, "version": match[2], "source": source}
@@ -73,5 +89,20 @@ def _newest(names: Sequence[str], *patterns: str) -> str | None:
     """The highest version that the first pattern to match any path finds."""
     for pattern in map(re.compile, patterns):
         if found := [match[1] for name in names if (match := pattern.search(name))]:
-            return max(found, key=versions.numbers)
+            return _plausible(max(found, key=versions.numbers))
     return None
+
+
+def _plausible(version: str | None) -> str | None:
+    """File names can say anything, and a manifest that holds nonsense cannot be read back."""
+    return version if version and _VERSION.fullmatch(version) else None
+
+
+def _open_up(tree: Path) -> None:
+    """Images have files and folders that only root may read."""
+    tree.chmod(0o755)
+    for parent, folders, names in os.walk(tree):
+        for group, access in ((folders, os.R_OK | os.X_OK), (names, os.R_OK)):
+            for path in (os.path.join(parent, name) for name in group):
+                if not os.path.islink(path) and not os.access(path, access):
+                    os.chmod(path, os.lstat(path).st_mode | access << 6)

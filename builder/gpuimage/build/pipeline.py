@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from gpuimage import __version__, console, files
+from gpuimage.engines.choice import Builder
 from gpuimage.errors import Failure
 from gpuimage.image import store
 from gpuimage.image.store import Image, Store
@@ -12,21 +13,47 @@ from gpuimage.spec.site import Site
 
 
 def build(
-    contents: Contents, site: Site, origin: Sources, *, compression: str, force: bool
+    contents: Contents,
+    builder: Builder,
+    site: Site,
+    origin: Sources,
+    *,
+    compression: str,
+    force: bool,
 ) -> Image:
     """The previous image stays as it was until the new one is complete and verified."""
     own, name = store.own(), contents.recipe.name
-    key = files.fingerprint([__version__, contents.lock.digest, contents.labels, compression])
+    inputs = [contents.lock.digest, contents.labels, compression, builder.identity]
+    key = files.fingerprint([__version__, *inputs])
     with files.locked(own.root / "builds" / ".locks" / key):
-        if not force and (image := _already_built(own, key, name)):
+        is_wanted = force or _is_missing_from_engine(builder, name, key)
+        if not is_wanted and (image := _already_built(own, key, name)):
             console.say(f"{name} is up to date")
         else:
             with files.workspace(own.root) as incoming:
                 file = incoming / "image.sif"
-                image = own.add(file, _write(contents, file, site, origin, compression), name)
+                if builder.name == "direct":
+                    sha256 = _write(contents, file, site, origin, compression)
+                else:
+                    from gpuimage.engines.building import DefinitionBuild
+
+                    with files.workspace(files.private_tmp()) as work:
+                        setting = (site, origin, compression, work)
+                        sha256 = DefinitionBuild(contents, builder, *setting, key, force).write(
+                            file
+                        )
+                image = own.add(file, sha256, name)
             own.point("builds", key, image.sha256)
         own.point("locks", contents.lock.digest, image.sha256)
     return image
+
+
+def _is_missing_from_engine(builder: Builder, name: str, key: str) -> bool:
+    if builder.engine is None:
+        return False
+    from gpuimage.engines.building import engine_has
+
+    return not engine_has(builder.engine, name, key)
 
 
 def _already_built(own: Store, key: str, name: str) -> Image | None:

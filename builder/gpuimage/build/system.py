@@ -10,7 +10,7 @@ from pathlib import Path
 from gpuimage import files, progress
 from gpuimage.build.bench import WORK, Bench
 from gpuimage.image.parts import Part
-from gpuimage.paths import PREFIX, SCRIPTS
+from gpuimage.paths import CACHE, JULIA, PREFIX, SCRIPTS, SOURCES
 from gpuimage.runtime.apptainer import Bind
 from gpuimage.spec.lock import Package
 
@@ -23,7 +23,7 @@ _SYSROOT = "x86_64-conda-linux-gnu/sysroot"
 
 _FOLDERS = (
     *("dev", "home", "mnt", "proc", "root", "sys", "tmp", "var/tmp", "usr/local", "usr/lib/locale"),
-    *(WORK, SCRIPTS, ".singularity.d/env", ".singularity.d/libs"),
+    *(WORK, SCRIPTS, CACHE, JULIA, SOURCES, ".singularity.d/env", ".singularity.d/libs"),
 )
 _LINKS = {
     "bin": "usr/bin",

@@ -2,22 +2,48 @@
 
 import json
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from gpuimage import process, progress
+from gpuimage import limits, process, progress
 from gpuimage.build.bench import Bench
 from gpuimage.compat import facts
+from gpuimage.engines.client import EngineImage
 from gpuimage.errors import Failure
 from gpuimage.paths import METADATA, PREFIX, SCRIPTS
+from gpuimage.render.contents import ACTIVATED
+from gpuimage.runtime.apptainer import Bind
 
 _WORDS = (f"{PREFIX}/bin/python", "-B", f"{SCRIPTS}/verify.py", f"{METADATA}/verify.json")
 COMMAND = " ".join(_WORDS)
+_DOING, _PATIENCE = "verifying the image", 1800
 
 
-def verify(bench: Bench, root: Path) -> None:
-    with progress.step("verifying"), bench.folder() as folder:
+def verify(
+    bench: Bench, root: Path, binds: Sequence[Bind] = (), *, packages_only: bool = False
+) -> list[str]:
+    """Return the modules that the framework looked for."""
+    command = [*_WORDS, "--json"] + ["--packages-only"] * packages_only
+    with _verifying(), bench.folder() as folder:
+        output = bench.run(root, command, _DOING, folder, binds=binds, timeout=_PATIENCE)
+    return list(json.loads(output.splitlines()[-1])["modules"])
+
+
+def verify_in(image: EngineImage) -> None:
+    """With the engine that built it, since a workstation may be unable to run a SIF."""
+    flags = ["--rm", "--init", "--network", "none", "--env", f"MAX_JOBS={limits.workers()}"]
+    script = f". {ACTIVATED} && exec {COMMAND} --json"
+    with _verifying():
+        words = ["run", *flags, "--entrypoint", "/bin/sh", image.id, "-c", script]
+        image.engine.run(words, _DOING, _PATIENCE)
+
+
+@contextmanager
+def _verifying() -> Iterator[None]:
+    with progress.step("verifying"):
         try:
-            bench.run(root, [*_WORDS, "--json"], "verifying the image", folder, timeout=1800)
+            yield
         except process.ProgramFailed as error:
             report = re.search(r'^\{"problems".*$', error.output, re.MULTILINE)
             raise _explained(json.loads(report[0])["problems"]) if report else error from None

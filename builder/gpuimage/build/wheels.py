@@ -1,14 +1,19 @@
 """The pip parts: one for each package, installed by uv inside the image."""
 
+import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuimage import process, sources
+import uv
+
+from gpuimage import limits, process, sources
 from gpuimage.build.bench import WORK, Bench
 from gpuimage.errors import Failure
 from gpuimage.image.parts import Part
-from gpuimage.paths import SCRIPTS
+from gpuimage.paths import SCRIPTS, SOURCES
 from gpuimage.runtime.apptainer import Bind
+from gpuimage.spec import local
 from gpuimage.spec.lock import Lock, Package
 
 _BATCH_BYTES, _BATCH_PACKAGES = 30_000_000, 10
@@ -35,39 +40,61 @@ def batches(packages: Sequence[Package]) -> list[list[Package]]:
     return found
 
 
-def install(
-    bench: Bench, root: Path, slots: Mapping[Package, Path], env: Mapping[str, str]
-) -> dict[Package, Part]:
-    """Install each package into a tree of its own, and pack it into its slot."""
-    import uv
+@dataclass(frozen=True)
+class Installer:
+    bench: Bench
+    root: Path
+    env: Mapping[str, str]
+    project: Path
+    """Where the paths of the user's own packages count from."""
+    uv: str = field(default_factory=uv.find_uv_bin)  # looked up here, as it is not thread-safe
 
-    bench.origin.require_network(f"{next(iter(slots)).name} is not in the cache")
-    index = next(
-        (p.source.partition("/")[2] for p in slots if p.source.startswith("pytorch/")), None
-    )
-    with bench.folder() as folder:
-        for number, package in enumerate(slots):
-            (folder / f"{number}.txt").write_text(package.requirement + "\n")
-        (folder / "uv").touch()
+    def install(self, slots: Mapping[Package, Path]) -> dict[Package, Part]:
+        """Install each package into a tree of its own, and pack it into its slot."""
+        bench = self.bench
+        if remote := [
+            package.name for package in slots if package.source not in ("local", "editable")
+        ]:
+            bench.origin.require_network(f"{remote[0]} is not in the cache")
+        indexes = (p.source.partition("/")[2] for p in slots if p.source.startswith("pytorch/"))
+        env = {**self.env, **bench.origin.uv_variables(next(indexes, None))}
+        binds = [Bind(self.uv, f"{WORK}/uv", read_only=True)]
         script = ["/bin/bash", f"{SCRIPTS}/install_wheels.sh"]
-        script += [f"{'wheel' if p.is_wheel else 'source'}:{n}" for n, p in enumerate(slots)]
-        try:
-            bench.run(
-                root,
-                script,
-                f"installing {', '.join(package.name for package in slots)}",
-                folder,
-                binds=[Bind(uv.find_uv_bin(), f"{WORK}/uv", read_only=True)],
-                env={**env, **bench.origin.uv_variables(index)},
-            )
-        except process.ProgramFailed as error:
-            raise _explained(error, folder) from None
-        return {p: bench.pack(folder / str(n), path) for n, (p, path) in enumerate(slots.items())}
+        with bench.folder() as folder:
+            (folder / "uv").touch()
+            for number, package in enumerate(slots):
+                line, source = package.requirement, self.project / (package.url or "")
+                if package.source == "editable":
+                    binds.append(Bind(str(source.resolve()), f"{SOURCES}/{package.name}"))
+                    line = f"--editable {SOURCES}/{package.name}"
+                elif package.source == "local":
+                    copy = _copy_in(source, folder / "local" / package.name)
+                    line = (WORK / copy.relative_to(folder)).as_uri()
+                (folder / f"{number}.txt").write_text(line + "\n")
+                script.append(f"{'wheel' if package.is_wheel else 'source'}:{number}")
+            doing = f"installing {', '.join(package.name for package in slots)}"
+            try:
+                bench.run(self.root, script, doing, folder, binds=binds, env=env)
+            except process.ProgramFailed as error:
+                raise _explained(error, folder) from None
+            return {
+                p: bench.pack(folder / str(n), path) for n, (p, path) in enumerate(slots.items())
+            }
+
+
+def _copy_in(source: Path, folder: Path) -> Path:
+    """Copy exactly what the lock's digest covers."""
+    is_archive = source.is_file()
+    top, names = (
+        (source.parent, [source.name]) if is_archive else (source, local.source_files(source))
+    )
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(top / name, folder / name)
+    return folder / source.name if is_archive else folder
 
 
 def _explained(error: process.ProgramFailed, folder: Path) -> Failure:
-    from gpuimage import limits
-
     output = error.output.lower()
     if "no space left" in output or "quota exceeded" in output:
         return limits.no_room(folder)

@@ -10,12 +10,13 @@ from gpuimage import console, files
 from gpuimage.build import pipeline
 from gpuimage.cli import options, report
 from gpuimage.compat.verdict import Gpu, judge
+from gpuimage.engines import choice
+from gpuimage.engines.client import PREFIXES, Engine
 from gpuimage.errors import Failure
 from gpuimage.image import store
 from gpuimage.image.store import Image, ProjectBuild
 from gpuimage.project import Project, shipped_alternative
 from gpuimage.render.contents import Contents
-from gpuimage.runtime.fetch import require_containers
 from gpuimage.sources import Sources
 from gpuimage.spec import lock as locks
 from gpuimage.spec import site as sites
@@ -25,6 +26,12 @@ def arguments(parser: ArgumentParser) -> None:
     options.add_recipe(parser)
     options.add_target(parser)
     add = parser.add_argument
+    add(
+        "--builder",
+        choices=choice.BUILDERS,
+        help="(default: direct, unless the recipe has `base`, `apt` or `steps`)",
+    )
+    add("--base", metavar="REF", help="the image that an engine starts from")
     add("-o", "--output", type=Path, metavar="FILE", help="also copy the image to this file")
     add(
         "--compression",
@@ -45,21 +52,33 @@ def run(args: Namespace) -> None:
         raise Failure(
             f"cannot write the image to {args.output}", "name a file in a folder that exists"
         )
-    require_containers(site)
+    builder = choice.choose(args.builder, args.base, project.recipe, project.folder, site)
     lock = project.lock(gpus, origin)
-    contents = Contents(project.recipe, lock)
-    image = pipeline.build(contents, site, origin, compression=args.compression, force=args.force)
+    contents = Contents(project.recipe, lock, project.folder)
+    image = pipeline.build(
+        contents, builder, site, origin, compression=args.compression, force=args.force
+    )
     _remember(project, image)
     if args.output:
         with files.replacing(args.output) as draft:
             shutil.copyfile(image.path, draft)
     _judge(image, lock, gpus)
     console.say(f"{image.name}: {lock.stack.describe()}; {console.size(image.path.stat().st_size)}")
+    reference = builder.engine and _in_engine(builder.engine, image.name)
     if args.json:
         place = {"path": str(image.path), "sha256": image.sha256}
+        place |= {"builder": builder.name} | ({"reference": reference} if reference else {})
         console.print_json(report.of_lock(image.name, lock) | place)
     else:
         print(args.output or image.path)
+
+
+def _in_engine(engine: Engine, name: str) -> str:
+    from gpuimage.render.definitions import tag_for
+
+    reference = PREFIXES[engine.name] + tag_for(name)
+    console.say(f"{engine} has it too: gpuimage run --image {reference} PROGRAM")
+    return reference
 
 
 def _remember(project: Project, image: Image) -> None:

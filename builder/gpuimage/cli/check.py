@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from gpuimage import console
 from gpuimage.cli import options, report
-from gpuimage.compat.verdict import Needs, judge
+from gpuimage.compat.verdict import Needs, Verdict, judge
 from gpuimage.errors import Failure, UsageError
 from gpuimage.image import store
 from gpuimage.launch import driver
@@ -20,7 +20,8 @@ def arguments(parser: ArgumentParser) -> None:
         "image",
         nargs="?",
         metavar="IMAGE",
-        help="a name, a digest, a SIF file or a shipped recipe (default: the one that `run` takes)",
+        help="a name, a digest, a SIF file, a shipped recipe or oras://... "
+        "(default: the one that `run` takes)",
     )
     options.add_target(parser)
     options.add_json(parser)
@@ -28,14 +29,19 @@ def arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     site = sites.current(args.site)
-    needs = _needs(args.image, site)
+    is_remote = "://" in (args.image or "")
+    needs = _announced(args.image, site) if is_remote else _needs(args.image, site)
     gpus = options.target(args, site, allow_unknown=True) or driver.probe().gpus
     if not gpus:
         raise UsageError(
             "there is no GPU to check against",
             "give --gpu MODEL --driver VERSION, or describe the cluster: gpuimage site detect",
         )
-    verdicts = [judge(needs, gpu) for gpu in dict.fromkeys(gpus)]
+    silent = ("the registry does not say what it needs; pull it, and check again",)
+    verdicts = [
+        judge(needs, gpu) if needs else Verdict(gpu, "unknown", silent)
+        for gpu in dict.fromkeys(gpus)
+    ]
     ok = not any(verdict.fails for verdict in verdicts)
     if args.json:
         rows = [
@@ -52,6 +58,16 @@ def run(args: Namespace) -> int:
     else:
         print(report.verdict_table(verdicts))
     return 0 if ok else 1
+
+
+def _announced(text: str, site: Site) -> Needs | None:
+    """By a registry's annotations. The image itself is not fetched."""
+    from gpuimage.registry.client import Repository
+    from gpuimage.registry.reference import parse
+    from gpuimage.sources import Sources
+
+    reference = parse(text)
+    return Repository(reference, Sources.of(site)).artifact().needs(str(reference))
 
 
 def _needs(reference: str | None, site: Site) -> Needs:

@@ -6,13 +6,14 @@ from dataclasses import asdict
 from gpuimage import console, files
 from gpuimage.build import foreign
 from gpuimage.cli import options, report
-from gpuimage.image import sif, store
+from gpuimage.image import sbom, sif, store
 from gpuimage.spec import site as sites
 
 
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("image", metavar="IMAGE", help="a name, a digest or a SIF file")
     parser.add_argument("--verify", action="store_true", help="read it all, and compare its digest")
+    parser.add_argument("--sbom", action="store_true", help="print its packages as CycloneDX")
     options.add_json(parser)
 
 
@@ -23,6 +24,9 @@ def run(args: Namespace) -> None:
         raise sif.damaged(image.path)
     manifest = foreign.manifest_of(image, site)
     name = image.name if image.is_stored else manifest.name
+    if args.sbom:
+        console.print_json(sbom.cyclonedx(name, image.sha256, manifest))
+        return
     if args.json:
         details = {
             "packages": manifest.packages,

@@ -1,15 +1,18 @@
 """What `run`, `shell`, `selftest` and `submit` share."""
 
+import os
 from argparse import REMAINDER, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from typing import NoReturn
 
 from gpuimage import console
 from gpuimage.errors import UsageError
+from gpuimage.image import store
 from gpuimage.launch.choice import choose
 from gpuimage.launch.plan import Options, plan
 from gpuimage.launch.start import start
 from gpuimage.spec import site as sites
+from gpuimage.spec.site import Site
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -17,7 +20,10 @@ def add_options(parser: ArgumentParser) -> None:
         parser.add_argument(flag, action="append", default=[], metavar=metavar, help=text)
 
     repeated(
-        "--image", "IMAGE", "a name, digest or SIF file; of several, the first that fits the GPU"
+        "--image",
+        "IMAGE",
+        "a name, digest, SIF file, docker-daemon:NAME or podman:NAME; "
+        "of several, the first that fits the GPU",
     )
     repeated("--bind", "SOURCE[:DEST[:ro]]", "make a further folder visible")
     repeated("--env", "NAME[=VALUE]", "set a variable, or let the host's in")
@@ -46,11 +52,29 @@ def program(args: Namespace) -> list[str]:
 
 def launch(args: Namespace, command: Sequence[str]) -> NoReturn:
     site = sites.current(args.site)
+    options = Options(args.cpu, args.bind, args.env, args.gpu_share)
+    references = args.image or [os.environ.get("GPUIMAGE_IMAGE", "")]
+    if any(each.startswith(("docker-daemon:", "podman:")) for each in references):
+        _launch_with_engines(references, command, options, site)
     choice = choose(args.image, site)
     if choice.stale:
         console.warn(choice.stale.message, choice.stale.hint)
-    options = Options(args.cpu, args.bind, args.env, args.gpu_share)
     start(plan(choice.images, command, options, site), site)
+
+
+def _launch_with_engines(
+    references: Sequence[str], command: Sequence[str], options: Options, site: Site
+) -> NoReturn:
+    from gpuimage.engines import client, running
+
+    images = [
+        client.find_image(each) if client.is_engine_reference(each) else store.find(each, site)
+        for each in references
+    ]
+    planned = plan(images, command, options, site)
+    if isinstance(planned.image, client.EngineImage):
+        running.start(planned, planned.image)
+    start(planned, site)
 
 
 def _fraction(text: str) -> float:

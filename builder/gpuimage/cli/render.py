@@ -13,10 +13,15 @@ def arguments(parser: ArgumentParser) -> None:
     options.add_recipe(parser)
     options.add_target(parser)
     parser.add_argument("--format", choices=definitions.FORMATS, default="apptainer")
-    parser.add_argument("--base", metavar="REF", help="the base image")
+    parser.add_argument(
+        "--base", metavar="REF", help="the base image; it needs glibc and micromamba"
+    )
 
 
 def run(args: Namespace) -> None:
     project, site = options.project(args), sites.current(args.site)
     lock = project.lock(options.target(args, site), Sources.of(site))
-    print(definitions.render(Contents(project.recipe, lock), args.format, args.base), end="")
+    print(
+        definitions.render(Contents(project.recipe, lock, project.folder), args.format, args.base),
+        end="",
+    )

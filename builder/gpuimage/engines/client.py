@@ -38,9 +38,15 @@ class Engine:
     def __str__(self) -> str:
         return self.name.title()
 
-    def run(self, words: process.Command, doing: str, timeout: float | None = None) -> str:
+    def run(
+        self,
+        words: process.Command,
+        doing: str,
+        timeout: float | None = None,
+        cwd: Path | None = None,
+    ) -> str:
         env = os.environ | {"DOCKER_BUILDKIT": "1"}
-        return process.run([self.program, *words], doing, env=env, timeout=timeout)
+        return process.run([self.program, *words], doing, env=env, timeout=timeout, cwd=cwd)
 
     def ask(self, *words: str) -> str:
         return self.run(words, f"asking {self}", _PATIENCE)

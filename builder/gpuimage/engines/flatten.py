@@ -1,16 +1,18 @@
 """From an engine's image to a tree of files, and from a tree to a SIF."""
 
 import json
-import os
 import shlex
 import stat
+import struct
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from gpuimage import files, limits, process, progress
+from gpuimage.build import verification
 from gpuimage.engines.client import MANIFEST_LABEL, EngineImage
 from gpuimage.image import manifest as manifests
-from gpuimage.image import parts
+from gpuimage.image import parts, squashfs
 from gpuimage.image.assemble import assemble
 from gpuimage.image.parts import Part
 from gpuimage.paths import METADATA
@@ -19,6 +21,7 @@ from gpuimage.render.definitions import RUNSCRIPT
 from gpuimage.spec.recipe import VARIABLE
 
 _MOUNT_POINTS = (".singularity.d/libs", "dev", "proc", "sys")
+_PYTHON_37 = 3392  # from this magic number on, bytecode has flags before its source's time
 
 
 def export(image: EngineImage, tree: Path) -> None:
@@ -41,16 +44,19 @@ def export(image: EngineImage, tree: Path) -> None:
         finally:
             archive.unlink(missing_ok=True)
             engine.tidy("rm", "--volumes", container)
-    make_readable(tree)
+    settle(tree)
 
 
-def make_readable(tree: Path) -> None:
-    """Some distributions keep files, such as /etc/shadow, that not even their owner may read."""
+def settle(tree: Path) -> None:
+    """Make an unpacked image fit for packing."""
     for name in parts.walk(tree):  # it enters a folder only after naming it
-        mode = os.lstat(tree / name).st_mode
-        needed = 0o700 if stat.S_ISDIR(mode) else 0o400
+        path = tree / name
+        mode = path.lstat().st_mode
+        needed = 0o700 if stat.S_ISDIR(mode) else 0o600  # /etc/shadow may have no permission at all
         if not stat.S_ISLNK(mode) and mode & needed != needed:
-            os.chmod(tree / name, stat.S_IMODE(mode) | needed)
+            path.chmod(stat.S_IMODE(mode) | needed)
+        if stat.S_ISREG(mode) and name.endswith(".pyc") and path.parent.name == "__pycache__":
+            _redate(path)
 
 
 def manifest_in(tree: Path) -> str | None:
@@ -59,7 +65,7 @@ def manifest_in(tree: Path) -> str | None:
     return path.read_text("utf-8", "replace") if is_own else None
 
 
-def add_runtime_files(overlay: Path, image: EngineImage) -> None:
+def add_environment(overlay: Path, image: EngineImage) -> None:
     """What Apptainer needs in place of the engine's configuration."""
     for name in _MOUNT_POINTS:
         (overlay / name).mkdir(parents=True, exist_ok=True)
@@ -73,7 +79,14 @@ def add_runtime_files(overlay: Path, image: EngineImage) -> None:
         'export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/.singularity.d/libs"\n',
     )
     files.write_text(folder / "runscript", f"#!/bin/sh\n{RUNSCRIPT}\n", executable=True)
-    files.write_text(folder / "labels.json", json.dumps(labels_of(image), indent=1))
+
+
+def add_description(overlay: Path, labels: Mapping[str, str], definition: str) -> None:
+    """In place of Apptainer's own, which tell the time and the mounts of the build."""
+    folder = overlay / ".singularity.d"
+    files.write_text(folder / "labels.json", json.dumps(dict(labels), indent=1))
+    files.write_text(folder / "Singularity", definition)
+    files.write_text(folder / "test", f"#!/bin/sh\n{verification.COMMAND}\n", executable=True)
 
 
 def labels_of(image: EngineImage) -> dict[str, str]:
@@ -106,3 +119,14 @@ def write_sif(
 
 def _is_kept(variable: str) -> bool:
     return VARIABLE.fullmatch(variable) is not None and variable not in ("HOME", "HOSTNAME")
+
+
+def _redate(bytecode: Path) -> None:
+    """Packing gives all files one time. Bytecode that names another is compiled at each import."""
+    source = bytecode.parent.with_name(bytecode.name.partition(".")[0] + ".py")
+    with suppress(OSError, struct.error), bytecode.open("r+b") as file:
+        magic, *fields = struct.unpack("<H2x2I", file.read(12))
+        is_old = magic < _PYTHON_37
+        if (is_old or fields[0] == 0) and abs(fields[not is_old] - source.lstat().st_mtime) <= 1:
+            file.seek(4 if is_old else 8)
+            file.write(struct.pack("<I", squashfs.TIME))

@@ -38,7 +38,7 @@ def to_sif(reference: str, path: Path, site: Site) -> None:
     image = find_image(reference)
     with files.workspace(files.private_tmp()) as work, files.replacing(path) as draft:
         flatten.export(image, work / "root")
-        flatten.add_runtime_files(work / "overlay", image)
+        flatten.add_environment(work / "overlay", image)
         text = flatten.manifest_in(work / "root")
         manifest = manifests.parse(text, reference).to_json() if text else None
         texts = flatten.documents(flatten.labels_of(image), manifest)

@@ -29,6 +29,10 @@ class Manifest:
     lock: str | None = None
     """The digests of the recipe and of the lock. An image that gpuimage did not build has none."""
     builder: str | None = None
+    editable: Mapping[str, str] = field(default_factory=dict)
+    """Where each editable project is bound, and its path from the recipe's folder."""
+    cached: tuple[str, ...] = ()
+    """The names at the top of the image's cache."""
 
     @property
     def needs(self) -> Needs:
@@ -56,6 +60,8 @@ def parse(text: str | bytes, where: str) -> Manifest:
             recipe=data.get("recipe") and _text(data["recipe"]),
             lock=data.get("lock") and _text(data["lock"]),
             builder=data.get("builder") and _text(data["builder"]),
+            editable={_plain(k, "/src/"): v for k, v in _texts(data.get("editable", {})).items()},
+            cached=tuple(map(_plain, data.get("cached", ()))),
         )
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
         raise Failure(f"{where} has a damaged manifest", "build or pull the image again") from None
@@ -65,6 +71,13 @@ def _text(value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(value)
     return value
+
+
+def _plain(path: str, folder: str = "") -> str:
+    """One name, in this folder."""
+    if not re.fullmatch(rf"{folder}(?!\.\.?$)[^/\0]+", path):
+        raise ValueError(path)
+    return path
 
 
 def _texts(value: dict[str, object]) -> dict[str, str]:

@@ -38,7 +38,7 @@ class Image:
     def manifest(self) -> Manifest | None:
         sidecar = self.path.with_suffix(".json")
         text = sif.read(self.path, manifests.OBJECT_NAME)
-        if self.is_stored and sidecar.exists():
+        if (self.is_stored or "GPUIMAGE_LAUNCHER" in os.environ) and sidecar.exists():
             text = sidecar.read_bytes()
         return manifests.parse(text, str(self.path)) if text else None
 

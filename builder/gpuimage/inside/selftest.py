@@ -46,6 +46,8 @@ def cases(folder: str) -> Iterator[Case]:
     windows = numpy.array([[x[:, i : i + 16, j : j + 16] for j in range(3)] for i in range(3)])
     y = numpy.einsum("ijnhwc,ijco->nhwo", windows.astype("float64"), kernel)
     yield "convolution", [x, kernel], [y, numpy.einsum("ijnhwc,nhwo->ijco", windows, y)]
+    normal = (y - y.mean((0, 1, 2))) / numpy.sqrt(y.var((0, 1, 2)) + 1e-5)
+    yield "convolution_with_batch_norm", [x, kernel], [normal]
     yield "save_and_load", [a, os.path.join(folder, "saved")], [a]
 
 
@@ -129,8 +131,9 @@ def supervise(name: str, on_cpu: bool, deadline: float, report: Record) -> None:
 
 
 def frameworks() -> List[str]:
-    names = sorted(name[6:-3] for name in os.listdir(HERE) if name.startswith("probe_"))
-    found = [name for name in names if name != "cuda" and importlib.util.find_spec(name)]
+    probes = {name[6:-3] for name in os.listdir(HERE) if name.startswith("probe_")}
+    found = sorted(filter(importlib.util.find_spec, probes - {"cuda", "flux"}))
+    found += ["flux"] * os.path.isdir("/opt/julia/depot/packages/Flux")
     return found or (["cuda"] if ctypes.util.find_library("cublas") else [])
 
 

@@ -1,4 +1,4 @@
-"""verify.py PLAN [--json]: prove, with no GPU, that the image holds what its recipe promised."""
+"""verify.py PLAN [--json] [--packages-only]: prove, with no GPU, that the image holds what its recipe promised."""
 
 import ctypes
 import glob
@@ -10,15 +10,29 @@ import subprocess
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from typing import Dict, Iterator, List
+from typing import Any, Dict, List
 
 SITE = "{}/lib/python{}.{}/site-packages".format(sys.prefix, *sys.version_info)
 NOT_MODULES = {"benchmarks", "doc", "docs", "example", "examples", "scripts", "test", "tests"}
+LOOKED_FOR = "modules looked for:"
 DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+)\.so")  # `--nv` brings these at launch
 
 
+class Onlooker:
+    """Notes the top-level modules that are looked for, whether they are found or not."""
+
+    def __init__(self) -> None:
+        self.names = set(sys.modules)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        self.names.add(name.partition(".")[0])
+
+
 def check_framework(name: str) -> None:
+    onlooker = Onlooker()
+    sys.meta_path.insert(0, onlooker)
     importlib.import_module("probe_" + name).verify()
+    print("\n" + LOOKED_FOR, *onlooker.names)
 
 
 def check_libraries(*names: str) -> None:
@@ -84,11 +98,12 @@ def plain(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def problems(plan: Dict[str, List[str]]) -> Iterator[str]:
+def examine(plan: Dict[str, List[str]], packages_only: bool) -> Dict[str, List[str]]:
     """Each check has a process of its own: one that crashes, or loads a library, hides nothing."""
     checks = [(name, ["framework", name]) for name in plan["frameworks"]]
-    checks += [("CUDA", ["libraries", *plan["libraries"]])]
+    checks = [] if packages_only else [*checks, ("CUDA", ["libraries", *plan["libraries"]])]
     checks += [(name, ["package", name]) for name in plan["packages"]]
+    problems, modules = [], ["nvidia"]
 
     def run(words: List[str]) -> "subprocess.CompletedProcess[bytes]":
         command = [sys.executable, "-B", __file__, "--one", *words]
@@ -98,9 +113,12 @@ def problems(plan: Dict[str, List[str]]) -> Iterator[str]:
         for (subject, _), result in zip(checks, pool.map(run, [words for _, words in checks])):
             lines = result.stdout.decode("utf-8", "replace").strip().splitlines()
             if result.returncode < 0:
-                yield "{}: crashed with signal {}".format(subject, -result.returncode)
+                problems.append("{}: crashed with signal {}".format(subject, -result.returncode))
             elif result.returncode:
-                yield "{}: {}".format(subject, "\n".join(lines[-8:]))
+                problems.append("{}: {}".format(subject, "\n".join(lines[-8:])))
+            for line in lines:
+                modules += line[len(LOOKED_FOR) :].split() if line.startswith(LOOKED_FOR) else []
+    return {"problems": problems, "modules": sorted(set(modules))}
 
 
 def run_one(kind: str, *words: str) -> int:
@@ -121,9 +139,9 @@ def main(first: str, *rest: str) -> int:
         sys.stdout.flush()
         os._exit(status)  # frameworks take most of a second to shut down
     with open(first) as file:
-        found = list(problems(json.load(file)))
-    print(json.dumps({"problems": found}) if "--json" in rest else "\n".join(found) or "verified")
-    return 1 if found else 0
+        report = examine(json.load(file), "--packages-only" in rest)
+    print(json.dumps(report) if "--json" in rest else "\n".join(report["problems"]) or "verified")
+    return 1 if report["problems"] else 0
 
 
 if __name__ == "__main__":

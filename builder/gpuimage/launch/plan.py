@@ -9,7 +9,7 @@ from pathlib import Path
 from gpuimage import console, files, paths
 from gpuimage.errors import Refusal
 from gpuimage.image.store import Image
-from gpuimage.launch import binds, devices, environment, preflight, ranks
+from gpuimage.launch import binds, carried, devices, environment, preflight, ranks
 from gpuimage.launch.allocation import VISIBLE, Allocation
 from gpuimage.runtime.apptainer import Bind
 from gpuimage.spec.site import Site
@@ -64,6 +64,7 @@ def plan(images: Sequence[Image], command: Sequence[str], options: Options, site
     inherited = defaults | environment.inherited(host)
     forced |= {name: value for name, value in environment.inherited(host).items() if name in own}
     forced.pop("PATH", None)
+    forced |= carried.variables(image, forced["HOME"])
     forced |= asked | (devices.share_variables(options.gpu_share) if options.gpu_share else {})
 
     by_uuid = re.search("GPU-|MIG-", forced.get(VISIBLE, "")) and "torch" in frameworks
@@ -76,6 +77,7 @@ def plan(images: Sequence[Image], command: Sequence[str], options: Options, site
         [folder, *_folders_of(command[0], folder)], host | {"HOME": forced["HOME"]}
     )
     bound += [*binds.of_site(site.binds), *map(binds.explicit, options.binds)]
+    bound += carried.sources(image, bound)
     if hooked or command[0] == SELFTEST:
         bound.append(Bind(str(paths.PACKAGE / "inside"), paths.SCRIPTS, read_only=True))
     return Plan(image, _words(command, image), not options.cpu, folder, bound, inherited, forced)

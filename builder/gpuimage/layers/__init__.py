@@ -1,10 +1,11 @@
 """The frameworks. To add one, write its layer here and its self-test in `inside/`."""
 
-from gpuimage.layers import cupy, jax, tensorflow, torch
+from gpuimage.layers import cupy, flux, jax, tensorflow, torch
 from gpuimage.layers.base import Layer
 
 LAYERS: dict[str, Layer] = {
-    layer.name: layer for layer in (tensorflow.LAYER, torch.LAYER, jax.LAYER, cupy.LAYER)
+    layer.name: layer
+    for layer in (tensorflow.LAYER, torch.LAYER, jax.LAYER, cupy.LAYER, flux.LAYER)
 }
 
 

@@ -28,6 +28,10 @@ class CondaRelease(Release):
 
 
 class Catalog(Protocol):
+    @property
+    def pythons(self) -> tuple[str, ...]:
+        """Those that conda-forge has released, newest first."""
+
     def releases(self, project: str, wanted: SpecifierSet) -> list[Release]:
         """PyPI's releases that have Linux wheels, newest first."""
 

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from gpuimage.compat.verdict import GpuCode
 from gpuimage.image.manifest import Manifest
-from gpuimage.paths import PREFIX
+from gpuimage.paths import CACHE, JULIA, PREFIX, SOURCES
 from gpuimage.spec.lock import Lock
 from gpuimage.spec.recipe import Recipe
 
@@ -17,22 +18,57 @@ PATH = (
     f"{PREFIX}/bin:/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 )
 
+CACHE_VARIABLES = {
+    "huggingface/hub": ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"),
+    "torch": ("TORCH_HOME",),
+    "nltk": ("NLTK_DATA",),
+    "tiktoken": ("TIKTOKEN_CACHE_DIR",),
+}
+"""Folders of the image's cache, and the variables by which libraries find them."""
+
+_JULIA_VARIABLES = {
+    "JULIA_DEPOT_PATH": f":{JULIA}/depot",
+    "JULIA_PROJECT": f"{JULIA}/project",
+    "JULIA_LOAD_PATH": f"@:{JULIA}/project:@stdlib",
+    "JULIA_PKG_OFFLINE": "true",
+    # The login node's processor is seldom that of the GPU nodes.
+    "JULIA_CPU_TARGET": "generic;sandybridge,-xsaveopt,clone_all;haswell,-rdrnd,base(1)",
+}
+
 
 @dataclass(frozen=True)
 class Contents:
     recipe: Recipe
     lock: Lock
+    folder: Path = field(default_factory=Path.cwd)
+    """Where the recipe's paths count from."""
+    cached: tuple[str, ...] = ()
+    """The names at the top of the image's cache, once they are known."""
+
+    @property
+    def has_julia(self) -> bool:
+        return any(package.name == "julia" for package in self.lock.conda)
+
+    @property
+    def editable(self) -> dict[str, str]:
+        own = (package for package in self.lock.pip if package.source == "editable")
+        return {f"{SOURCES}/{package.name}": package.url or "." for package in own}
 
     @property
     def variables(self) -> dict[str, str]:
         own = {"PATH": PATH, "PYTHONNOUSERSITE": "1"}
         own |= {"CUDA_HOME": "/usr/local/cuda"} if self.lock.stack.cuda else {}
+        own |= _JULIA_VARIABLES if self.has_julia else {}
+        for path, names in CACHE_VARIABLES.items():
+            if path.partition("/")[0] in self.cached:
+                own |= dict.fromkeys(names, f"{CACHE}/{path}")
         return own | self.defaults
 
     @property
     def defaults(self) -> dict[str, str]:
         """The variables that a job's own value replaces."""
-        return {**self.lock.stack.env, **self.recipe.env}
+        offline = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE") if "huggingface" in self.cached else ()
+        return {**dict.fromkeys(offline, "1"), **self.lock.stack.env, **self.recipe.env}
 
     @property
     def target_variables(self) -> dict[str, str]:
@@ -81,11 +117,14 @@ class Contents:
             recipe=self.recipe.digest,
             lock=self.lock.digest,
             builder=builder,
+            editable=self.editable,
+            cached=self.cached,
         )
 
     def _verification(self) -> Mapping[str, object]:
+        stack = self.lock.stack
         return {
-            "frameworks": list(self.lock.stack.frameworks) or ["cuda"] * bool(self.lock.stack.cuda),
-            "libraries": self.lock.stack.libraries,
+            "frameworks": list(stack.frameworks) or ["cuda"] * (stack.supplier == "conda"),
+            "libraries": stack.libraries,
             "packages": self.lock.requested,
         }

@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from gpuimage.compat import versions
 from gpuimage.compat.verdict import Gpu, Verdict, judge
 from gpuimage.errors import Failure, choices
-from gpuimage.layers import LAYERS, nvidia
+from gpuimage.layers import LAYERS, flux, nvidia
 from gpuimage.layers.base import Wish
 from gpuimage.resolve.catalog import Indexes
 from gpuimage.resolve.request import Request
@@ -41,7 +41,8 @@ def satisfies(stack: Stack, request: Request) -> bool:
     return (
         stack.frameworks.keys() == request.frameworks.keys()
         and all(stack.frameworks[name] in wanted for name, wanted in request.frameworks.items())
-        and bool(stack.cuda) == bool(request.frameworks or request.cuda or request.cudnn)
+        and bool(stack.cuda)
+        == bool(request.frameworks or request.cuda or request.cudnn or request.julia)
         and all(
             _has(stack, layer, value)
             for layer in ("cuda", "cudnn", "python")
@@ -100,6 +101,7 @@ def _combinations(request: Request, catalog: Indexes, *, bare_cuda: bool = False
         wish = Wish(cuda=request.cuda, cudnn=request.cudnn)
         with_cuda = bare_cuda or request.cuda or request.cudnn
         bare = nvidia.toolkit_stacks(wish) if with_cuda else [Stack()]
+        bare = flux.julia_stacks() if request.julia else bare
         return [replace(stack, pythons=catalog.pythons) for stack in bare]
     stacks: list[Stack] = []
     for name, wanted in request.frameworks.items():

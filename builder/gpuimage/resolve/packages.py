@@ -116,11 +116,15 @@ class PackageSolver:
             constraints=[*self.stack.bounds, *pins],
             index=self.stack.index,
             prefer=self.previous.pip if self.previous else (),
+            own=self.request.own,
         )
 
     def _conda(self, specs: Sequence[str], limits: Sequence[str]) -> tuple[Package, ...]:
         cuda = self.stack.cuda
-        bounds = [f"{r.name} {r.specifier}" for r in map(Requirement, self.stack.bounds)]
+        bounds = [
+            f"{bound.name} {str(bound.specifier).removeprefix('==')}"
+            for bound in map(Requirement, self.stack.bounds)
+        ]
         if cuda and versions.major(cuda) >= 12:
             bounds.append(f"cuda-version {versions.series(cuda)}.*")
         records = self.channel.solve(

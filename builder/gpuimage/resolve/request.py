@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -11,6 +12,7 @@ from packaging.utils import canonicalize_name
 from gpuimage import conda, layers
 from gpuimage.errors import Failure, choices
 from gpuimage.layers.base import Wish
+from gpuimage.resolve.wheels import Own
 from gpuimage.spec.recipe import Recipe
 
 
@@ -22,6 +24,8 @@ class Request:
     cudnn: str | None
     pip: tuple[Requirement, ...]
     conda: tuple[str, ...]
+    own: tuple[Own, ...] = ()
+    julia: bool = False
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -35,7 +39,7 @@ class Request:
         return replace(self, frameworks={name: SpecifierSet(), **self.frameworks})
 
 
-def understand(recipe: Recipe) -> Request:
+def understand(recipe: Recipe, folder: Path, digests: Mapping[str, str]) -> Request:
     """A framework listed as a plain package is a layer too: else it might be a CPU build."""
     named = [framework(text) for text in recipe.frameworks]
     pip, others = [], []
@@ -53,14 +57,23 @@ def understand(recipe: Recipe) -> Request:
     for name, wanted, _ in named:
         frameworks[name] = frameworks.get(name, SpecifierSet()) & wanted
     cuda = recipe.cuda or next((cuda for _, _, cuda in named if cuda), None)
-    return Request(frameworks, recipe.python, cuda, recipe.cudnn, tuple(pip), tuple(others))
+    own = tuple(
+        Own(kind, path, (folder / path).resolve(), digests[path])
+        for kind in ("local", "editable")
+        for path in getattr(recipe, kind)
+    )
+    julia = bool(recipe.julia or recipe.julia_packages or recipe.julia_project)
+    others += [f"julia={recipe.julia}" if recipe.julia else "julia"] * julia
+    return Request(
+        frameworks, recipe.python, cuda, recipe.cudnn, tuple(pip), tuple(others), own, julia
+    )
 
 
 def framework(text: str) -> tuple[str, SpecifierSet, str | None]:
     """A layer's name, its versions, and the CUDA of a `+cu118`. `==2.3` means the 2.3 series."""
     match = re.fullmatch(r"([\w.-]*)\s*(?:\[[^\]]*\])?\s*(.*?)(?:\+cu(\d+)(\d))?", text, re.DOTALL)
     name, versions = (match[1], match[2]) if match else (text, "")
-    layer = layers.claiming(canonicalize_name(name))
+    layer = layers.LAYERS.get(name.lower()) or layers.claiming(canonicalize_name(name))
     if layer is None:
         raise Failure(f"unknown framework '{name or text}'", choices(name, layers.LAYERS))
     if pinned := re.fullmatch(r"={0,2}\s*(\d+(\.\d+)?)(\.\*)?|=?\s*(\d[\w.*]*)", versions):

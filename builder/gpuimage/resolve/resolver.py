@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuimage import conda, console, layers
+from gpuimage import conda, console, hub, layers
 from gpuimage.compat import versions
 from gpuimage.compat.verdict import Gpu
 from gpuimage.errors import Conflict
@@ -16,6 +17,7 @@ from gpuimage.resolve.packages import PackageSolver, Solution, WantsCondaBuild
 from gpuimage.resolve.request import Request, understand
 from gpuimage.resolve.wheels import WheelResolver
 from gpuimage.sources import Sources
+from gpuimage.spec import local
 from gpuimage.spec.lock import Lock, Stack
 from gpuimage.spec.recipe import Recipe
 
@@ -29,8 +31,14 @@ class Resolver:
     """Finds the newest layers that suit the recipe and the GPUs, and keeps every pin that it can."""
 
     def __init__(
-        self, recipe: Recipe, gpus: Sequence[Gpu], origin: Sources, previous: Lock | None = None
+        self,
+        recipe: Recipe,
+        gpus: Sequence[Gpu],
+        origin: Sources,
+        previous: Lock | None = None,
+        folder: Path = Path(),
     ) -> None:
+        self._folder = folder
         self._recipe = recipe
         self._gpus = gpus
         self._origin = origin
@@ -40,7 +48,10 @@ class Resolver:
         self._remarks: list[str] = []
 
     def lock(self) -> Lock:
-        request = understand(self._recipe)
+        inputs = local.digests(self._recipe, self._folder)
+        request = understand(self._recipe, self._folder, inputs)
+        earlier = self._previous.models if self._previous else ()
+        models = tuple(hub.pin(model, earlier, self._origin) for model in self._recipe.models)
         stack, solution = self._resolve(request)
         # A package that depends on a framework gets that framework's layer, and with it CUDA.
         needed = [name for name in solution.frameworks if name not in request.frameworks]
@@ -59,7 +70,9 @@ class Resolver:
             conda=solution.conda,
             pip=solution.pip,
             conda_request=solution.conda_request,
-            requested=request.names,
+            requested=(*request.names, *(p.name for p in solution.pip if p.source == "local")),
+            inputs=inputs,
+            models=models,
             architectures=tuple(sorted(capabilities, key=versions.numbers)),
         )
 
@@ -116,7 +129,7 @@ class Resolver:
         pythons = {python for stack in stacks for python in stack.pythons}
         for python in sorted(pythons, key=versions.numbers, reverse=True):
             try:
-                resolved = self._uv.resolve(list(map(str, request.pip)), python)
+                resolved = self._uv.resolve(list(map(str, request.pip)), python, own=request.own)
             except Conflict:
                 continue
             return {p.name: p.version for p in resolved if p.name in request.frameworks}

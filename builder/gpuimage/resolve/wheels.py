@@ -9,7 +9,7 @@ import tomllib
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import packaging.tags
@@ -25,6 +25,15 @@ from gpuimage.sources import NETWORK_HINT, Sources
 from gpuimage.spec.lock import GLIBC, Package
 
 
+class Own(NamedTuple):
+    """A package of the user's."""
+
+    kind: str
+    written: str
+    path: Path
+    digest: str
+
+
 class WheelResolver:
     def __init__(self, origin: Sources, as_of: str | None) -> None:
         self._origin = origin
@@ -38,12 +47,15 @@ class WheelResolver:
         constraints: Sequence[str] = (),
         index: str | None = None,
         prefer: Sequence[Package] = (),
+        own: Sequence[Own] = (),
     ) -> tuple[Package, ...]:
-        if not requirements:
+        if not requirements and not own:
             return ()
         with tempfile.TemporaryDirectory(dir=files.private_tmp()) as name:
             folder = Path(name)
-            (folder / "requirements.in").write_text("\n".join(requirements))
+            (folder / "requirements.in").write_text(
+                "\n".join([*requirements, *(each.path.as_uri() for each in own)])
+            )
             (folder / "constraints.txt").write_text("\n".join(constraints))
             (folder / "pylock.toml").write_text(_preferences(prefer))
             self._compile(folder, python, index)
@@ -51,7 +63,9 @@ class WheelResolver:
         links = {canonicalize_name(r.name): r.url for r in map(Requirement, requirements) if r.url}
         earlier = {(package.name, package.version): package for package in prefer}
         return tuple(
-            _package(entry, python, index, links.get(entry["name"]), earlier) for entry in resolved
+            _own_package(entry, own, folder)
+            or _package(entry, python, index, links.get(entry["name"]), earlier)
+            for entry in resolved
         )
 
     def _compile(self, folder: Path, python: str, index: str | None) -> None:
@@ -104,6 +118,17 @@ def _preferences(packages: Iterable[Package]) -> str:
     """uv keeps the versions that it finds in its output file, where it can."""
     entries = [{"name": package.name, "version": package.version} for package in packages]
     return tomlkit.dumps({"lock-version": "1.0", "created-by": "gpuimage", "packages": entries})
+
+
+def _own_package(entry: dict[str, Any], own: Sequence[Own], base: Path) -> Package | None:
+    written = (entry.get("directory") or entry.get("archive") or {}).get("path")
+    for each in own:
+        if written is not None and (base / written).resolve() == each.path:
+            version = entry.get("version", "0")
+            return Package(
+                entry["name"], version, each.kind, each.kind, each.digest, url=each.written
+            )
+    return None
 
 
 def _package(

@@ -50,7 +50,9 @@ def ensure_runtime(site: Site, origin: Sources) -> Runtime:
     raise Failure(f"{folder} holds no Apptainer", "delete that folder, and try again")
 
 
-def install(specs: tuple[str, ...], folder: Path, origin: Sources, *, glibc: str) -> None:
+def install(
+    specs: tuple[str, ...], folder: Path, origin: Sources, *, glibc: str, prefix: str | None = None
+) -> None:
     """Install conda packages for use on the host. `folder` appears when it is complete."""
     from gpuimage import conda
 
@@ -59,5 +61,5 @@ def install(specs: tuple[str, ...], folder: Path, origin: Sources, *, glibc: str
     with ThreadPoolExecutor(4) as pool:
         archives = dict(zip(packages, pool.map(channel.download, packages), strict=True))
     with files.workspace(folder.parent) as work:
-        conda.install(archives, work / "tools", str(folder), work / "unpacked")
+        conda.install(archives, work / "tools", prefix or str(folder), work / "unpacked")
         (work / "tools").rename(folder)

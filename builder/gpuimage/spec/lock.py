@@ -21,7 +21,7 @@ class Package:
     name: str
     version: str
     source: str
-    """`conda-forge`, `pypi`, `pytorch/cu118`, or `url` for one that the recipe links to."""
+    """`conda-forge`, `pypi`, `pytorch/cu118`; or `url`, `local` or `editable`, at `url`."""
     file: str
     sha256: str | None = None
     size: int = 0
@@ -44,6 +44,13 @@ class Package:
 
 
 @dataclass(frozen=True)
+class Model:
+    name: str
+    revision: str
+    commit: str
+
+
+@dataclass(frozen=True)
 class Stack:
     """Layers that go together, and the requirements that install them."""
 
@@ -53,7 +60,7 @@ class Stack:
     cuda: str | None = None
     cudnn: str | None = None
     supplier: str | None = None
-    """Where CUDA's libraries come from: `wheels` or `conda`."""
+    """Where CUDA's libraries come from: `wheels`, `conda` or `julia`."""
     index: str | None = None
     """The folder of PyTorch's own index that it needs, such as `cu118`."""
     pip: tuple[str, ...] = ()
@@ -98,6 +105,9 @@ class Lock:
     """The packages that the recipe names. A build makes sure that each of them loads."""
     architectures: tuple[str, ...] = ()
     """The compute capabilities that source packages are compiled for."""
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    """Digests of the user's own files, by the paths that the recipe gives."""
+    models: tuple[Model, ...] = ()
     platform: str = PLATFORM
 
     @property
@@ -110,7 +120,10 @@ class Lock:
 
     def listing(self) -> list[dict[str, str]]:
         keys = ("name", "version", "source", "sha256")
-        return [{k: v for k in keys if (v := getattr(p, k))} for p in self.conda + self.pip]
+        listed = [{k: v for k in keys if (v := getattr(p, k))} for p in self.conda + self.pip]
+        return listed + [
+            {"name": m.name, "version": m.commit, "source": "huggingface"} for m in self.models
+        ]
 
     def is_compiled_for(self, gpus: Iterable[Gpu]) -> bool:
         wanted = {gpu.capability for gpu in gpus if gpu.capability}
@@ -165,6 +178,11 @@ def _lock(table: Table) -> Lock:
         conda_request=table.required("conda_request"),
         requested=table.texts("requested"),
         architectures=table.texts("architectures"),
+        inputs=table.mapping("inputs"),
+        models=tuple(
+            Model(*map(each.required, Model.__dataclass_fields__))
+            for each in table.tables("models", Model.__dataclass_fields__)
+        ),
         platform=table.choice("platform", [PLATFORM]) or PLATFORM,
     )
 

@@ -116,12 +116,16 @@ def default_name() -> str | None:
     return pointer.read_text().strip() if pointer.is_file() else None
 
 
-def save(site: Site, *, as_default: bool = False) -> Path:
+def set_default(name: str) -> None:
+    files.write_text(paths.home() / "sites" / "default", f"{name}\n")
+
+
+def save(site: Site) -> Path:
     """Save a site under its name. The first one becomes the default."""
-    path = paths.home() / "sites" / f"{check_name(site.name or '')}.toml"
-    files.write_text(path, site.to_toml())
-    if as_default or default_name() not in saved():
-        files.write_text(path.with_name("default"), f"{site.name}\n")
+    name = check_name(site.name or "")
+    files.write_text(path := paths.home() / "sites" / f"{name}.toml", site.to_toml())
+    if default_name() not in saved():
+        set_default(name)
     return path
 
 

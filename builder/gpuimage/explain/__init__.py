@@ -1,0 +1,1 @@
+"""From a job's log to the causes of its failure."""

@@ -1,0 +1,83 @@
+"""Fetch an image into the store. What has arrived waits in `partial/` until all of it is verified."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from gpuimage import console, files, limits, progress
+from gpuimage.errors import Failure
+from gpuimage.image import store
+from gpuimage.image.store import Image
+from gpuimage.registry import intake
+from gpuimage.registry.client import Repository
+from gpuimage.registry.oci import Artifact, Blob
+from gpuimage.sources import Sources
+from gpuimage.spec.site import Site
+
+PARTIAL = "partial"
+"""The folder of a store that holds unfinished downloads."""
+
+
+def pull(repository: Repository, artifact: Artifact, name: str, site: Site) -> Image:
+    if layer := artifact.sif:
+        return _sif(repository, layer, name, site)
+    reference = repository.reference
+    if not artifact.config.media_type.endswith(("image.config.v1+json", "container.image.v1+json")):
+        raise Failure(f"{reference} holds no SIF file and no Docker image", "check the address")
+    if reference.scheme != "docker":
+        other = str(reference).replace("oras", "docker", 1)
+        raise Failure(f"{reference} is a Docker image, not a SIF file", f"pull {other}")
+    return _layered(repository, artifact, name, site)
+
+
+def _sif(repository: Repository, layer: Blob, name: str, site: Site) -> Image:
+    folder = store.own().root / PARTIAL
+    with files.locked(_lock(layer.sha256)):
+        if image := intake.already_stored(layer.sha256, name):
+            return image
+        _download(repository, [layer], folder)
+        where = str(repository.reference)
+        return intake.move(folder / layer.sha256, layer.sha256, name, site, where)
+
+
+def _layered(repository: Repository, artifact: Artifact, name: str, site: Site) -> Image:
+    from gpuimage.registry import flatten
+    from gpuimage.runtime.fetch import ensure_runtime
+
+    own, blobs = store.own(), [artifact.config, *artifact.layers]
+    key = files.fingerprint(["docker", *(blob.sha256 for blob in blobs)])
+    layout, where = own.root / PARTIAL / key, str(repository.reference)
+    with files.locked(_lock(key)):
+        if (sha256 := own.follow("builds", key)) and (image := intake.already_stored(sha256, name)):
+            return image
+        runtime = ensure_runtime(site, Sources.of(site))
+        flatten.require_room(artifact)
+        _download(repository, blobs, layout / flatten.BLOBS)
+        with files.workspace(own.root) as work:
+            file = work / "image.sif"
+            flatten.to_sif(artifact, layout, file, name, runtime)
+            image = intake.move(file, files.sha256(file), name, site, where)
+        own.point("builds", key, image.sha256)
+        files.remove_tree(layout)
+    return image
+
+
+def _download(repository: Repository, blobs: Iterable[Blob], folder: Path) -> None:
+    wanted = {folder / blob.sha256: blob for blob in blobs}
+    total = sum(blob.size for blob in wanted.values())
+    have = 0
+    for path in filter(Path.exists, wanted):
+        have += path.stat().st_size
+        path.chmod(path.stat().st_mode | 0o600)  # a pull may have died while storing it
+    limits.require_room({folder: total - have})
+    if have:
+        console.say(f"resuming: {console.size(have)} of {console.size(total)} are here already")
+    with progress.step(f"pulling {repository.reference} ({console.size(total)})", total) as advance:
+        for path, blob in wanted.items():
+            repository.download(blob, path, advance)
+            if not path.exists():
+                raise Failure(f"{path} was deleted during the pull", "pull again, without `prune`")
+
+
+def _lock(key: str) -> Path:
+    """Not in `partial/`, which may be emptied at any time."""
+    return store.own().root / "builds" / ".locks" / key

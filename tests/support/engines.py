@@ -1,0 +1,193 @@
+"""Real Docker and Podman with storage of their own, a base image, and a mirror with a password."""
+
+import base64
+import os
+import shutil
+import ssl
+import subprocess
+import tarfile
+import threading
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import requests
+
+from support.cli import need
+
+# What a shell script, micromamba and apt need; dpkg adds what these depend on.
+_BASE_PACKAGES = (
+    *("apt", "base-files", "base-passwd", "bash", "coreutils", "dash", "diffutils", "findutils"),
+    *("grep", "libc-bin", "mawk", "sed"),
+)
+_PODMAN = """\
+[containers]
+netns = "host"
+default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
+[engine]
+runtime = "runc"
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+tmp_dir = "{folder}/tmp"
+"""
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    program: str
+    env: dict
+    """The variables that lead a client to it."""
+
+    def __call__(self, *words, status=0, stdin=None):
+        result = subprocess.run(
+            [self.program, *map(str, words)],
+            env=os.environ | self.env | {"DOCKER_BUILDKIT": "1"},
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=1500,
+        )
+        assert status in (None, result.returncode), result.stdout + result.stderr
+        return result
+
+
+@contextmanager
+def docker(folder):
+    """A daemon on a socket in `folder`, which touches nothing of the machine's network."""
+    path = f"{os.environ['PATH']}:/usr/sbin:/sbin"
+    need(shutil.which("dockerd", path=path) and os.getuid() == 0, "dockerd, and root, are needed")
+    folder.mkdir(parents=True)
+    (folder / "daemon.json").write_text(f'{{"deprecated-key-path": "{folder}/key.json"}}')
+    host = f"unix://{folder}/socket"
+    command = ["dockerd", "--host", host, "--config-file", folder / "daemon.json"]
+    command += [f"--{key}={folder}/{key[0]}" for key in ("data-root", "exec-root", "pidfile")]
+    command += ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
+    with (folder / "log").open("w") as log:  # its mounts end with its namespace
+        daemon = subprocess.Popen(
+            ["unshare", "--mount", *command], env={"PATH": path}, stdout=log, stderr=log
+        )
+    # The distribution's client: a newer one that comes without buildx has no BuildKit.
+    client = shutil.which("docker", path=f"/usr/bin:{path}")
+    engine = Engine("docker", client, {"DOCKER_HOST": host, "DOCKER_CONFIG": f"{folder}/client"})
+    try:
+        deadline = time.monotonic() + 90
+        while engine("images", status=None).returncode:
+            assert daemon.poll() is None and time.monotonic() < deadline, (
+                folder / "log"
+            ).read_text()
+            time.sleep(0.2)
+        yield engine
+    finally:
+        daemon.terminate()
+        daemon.wait()
+
+
+@contextmanager
+def podman(folder):
+    need(shutil.which("podman") and os.getuid() == 0, "podman, and root, are needed")
+    folder.mkdir(parents=True)
+    (folder / "containers.conf").write_text(_PODMAN.format(folder=folder))
+    (folder / "storage.conf").write_text(
+        f'[storage]\ndriver = "overlay"\ngraphroot = "{folder}/data"\nrunroot = "{folder}/run"\n'
+        '[storage.options.overlay]\nskip_mount_home = "true"\n'
+    )
+    env = {
+        "CONTAINERS_CONF": f"{folder}/containers.conf",
+        "CONTAINERS_STORAGE_CONF": f"{folder}/storage.conf",
+    }
+    engine = Engine("podman", shutil.which("podman"), env)
+    try:
+        yield engine
+    finally:
+        engine("rm", "--all", "--force", "--time", "0", status=None)
+
+
+def write_base(archive, extras=None):
+    """A small Debian, from this machine's own packages. It has no micromamba, and trusts no CA.
+
+    `extras` maps further paths in the image to the host's files.
+    """
+    need(shutil.which("dpkg-query"), "the base image is made of Debian's packages")
+    packages = _with_dependencies(_BASE_PACKAGES)
+    listed = _dpkg("--listfiles", *packages).splitlines()
+    wanted = ["/usr", "/bin", "/lib", "/lib64", "/sbin", "/etc/apt/sources.list"]
+    wanted += [*map(str, Path("/etc/apt/sources.list.d").glob("debian.sources"))]
+    wanted += [name for name in listed if name.startswith("/") and not _is_reading(name)]
+    status = archive.with_suffix(".status")
+    status.write_text(_dpkg("--status", *packages))
+    accounts = {f"/etc/{n}": f"/usr/share/base-passwd/{n}.master" for n in ("passwd", "group")}
+    with tarfile.open(archive, "w") as tar:
+        real = (Path(os.path.realpath(Path(name).parent), Path(name).name) for name in wanted)
+        for path in sorted({path for path in real if os.path.lexists(path) and path.name}):
+            tar.add(path, recursive=False)
+        for name, source in {"/var/lib/dpkg/status": status, **accounts, **(extras or {})}.items():
+            tar.add(os.path.realpath(source), name)
+    return archive
+
+
+def _with_dependencies(names):
+    table = _dpkg("--show", "--showformat=${Package}\t${Architecture}\t${Pre-Depends},${Depends}\n")
+    rows = (line.split("\t") for line in table.splitlines())
+    depends = {name: needs for name, arch, needs in rows if arch in ("amd64", "all")}
+    found, pending = set(), list(names)
+    while pending:
+        if (name := pending.pop()) in depends and name not in found:
+            found.add(name)
+            pending += [each.split()[0] for each in depends[name].split(",") if each.strip()]
+    return sorted(found)
+
+
+def _is_reading(name):
+    return name.startswith(
+        tuple(f"/usr/share/{each}/" for each in ("doc", "man", "info", "locale"))
+    )
+
+
+def _dpkg(*words):
+    return subprocess.run(["dpkg-query", *words], capture_output=True, text=True, check=True).stdout
+
+
+@contextmanager
+def mirror(upstreams, certificate, login):
+    """An HTTPS server on loopback that passes /KIND/... on to `upstreams[KIND]`.
+
+    It yields its address, with the login in it, and the list of the paths that it has served.
+    """
+    served = []
+    expected = "Basic " + base64.b64encode(login.encode()).decode()
+
+    class Relay(BaseHTTPRequestHandler):
+        def do_GET(self):
+            kind, _, rest = self.path[1:].partition("/")
+            status, content, content_type = 401, b"", "text/plain"
+            if self.headers["Authorization"] == expected:
+                status = 404
+                if kind in upstreams:
+                    reply = requests.request(self.command, f"{upstreams[kind]}/{rest}", timeout=120)
+                    status, content = reply.status_code, reply.content
+                    content_type = reply.headers.get("Content-Type", content_type)
+                    served.append(self.path)
+            self.send_response(status)
+            self.send_header("WWW-Authenticate", 'Basic realm="mirror"')
+            self.send_header("Content-Type", content_type)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, certificate.with_suffix(".key"))
+    with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"https://{login}@127.0.0.1:{server.server_port}", served
+        finally:
+            server.shutdown()
