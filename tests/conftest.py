@@ -1,3 +1,4 @@
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -25,19 +26,25 @@ def shared():
     files.remove_tree(folder)
 
 
+@pytest.fixture(scope="session")
+def cache(shared):
+    """GPUIMAGE_TEST_CACHE names one that outlasts the tests, so that the next run is faster."""
+    return Path(os.environ.get("GPUIMAGE_TEST_CACHE") or shared / "cache")
+
+
 @pytest.fixture
-def gpuimage(shared):
+def gpuimage(shared, cache):
     """A new user: an empty store and project folder. The cache is shared, to save time."""
     base = Path(tempfile.mkdtemp(dir=shared))
     base.chmod(0o755)
-    yield Cli.in_folder(base, shared / "cache")
+    yield Cli.in_folder(base, cache)
     files.remove_tree(base)
 
 
 @pytest.fixture(scope="session")
-def builder(shared):
+def builder(shared, cache):
     """The user who builds the images that many tests run."""
-    return Cli.in_folder(shared / "builder", shared / "cache")
+    return Cli.in_folder(shared / "builder", cache)
 
 
 @pytest.fixture(scope="session")
