@@ -59,6 +59,11 @@ def tf_image(builder):
 
 
 @pytest.fixture(scope="session")
+def torch_image(builder):
+    return Path(builder("build", "torch-cuda10.2").stdout.strip())
+
+
+@pytest.fixture(scope="session")
 def tools(builder, small_image):
     """The folder with stock `apptainer` and `unsquashfs`."""
     fetched = builder.home / "tools" / "bin"
