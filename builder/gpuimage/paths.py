@@ -42,7 +42,7 @@ def cache() -> Path:
 
 def tmp() -> Path:
     """Staging for builds, and unpacked images. It should be local to the node."""
-    chosen = os.environ.get("GPUIMAGE_TMPDIR")
+    chosen = os.environ.get("GPUIMAGE_TMPDIR", "")
     if not chosen and not os.path.isdir(chosen := os.environ.get("TMPDIR", "")):
         chosen = "/tmp"  # schedulers pass on a TMPDIR that exists on the login node alone
     return Path(chosen).expanduser().absolute() / f"gpuimage-{os.getuid()}"

@@ -26,7 +26,8 @@ class Sources:
     def of(cls, site: Site, *, offline: bool = False) -> "Sources":
         alias = os.environ.get("CONDA_CHANNEL_ALIAS")
         inherited = {"pypi": _pip_index(), "conda": alias and f"{alias.rstrip('/')}/{CHANNEL}"}
-        mirrors = {kind: url.rstrip("/") for kind, url in (inherited | site.mirrors).items() if url}
+        given = {**inherited, **site.mirrors}
+        mirrors = {kind: url.rstrip("/") for kind, url in given.items() if url}
         return cls(mirrors, _ca_bundle(site.ca), offline)
 
     def require_network(self, need: str) -> None:

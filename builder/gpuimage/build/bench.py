@@ -26,6 +26,10 @@ Root = Callable[[], Path]
 
 _RECIPE_FOR_PARTS = 1  # raise it when a step would give other files for the same packages
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+_THREAD_LIMITS = (
+    *("GOMAXPROCS", "MAX_JOBS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"),
+    *("TOKIO_WORKER_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"),
+)
 
 
 @dataclass
@@ -38,12 +42,9 @@ class Bench:
 
     @property
     def can_mount(self) -> bool:
-        fuse = (
-            mount.has_fuse()
-            and self.runtime.fuse_server is not None
-            and (os.pathsep not in str(self.runtime.fuse_server))
-        )
-        return fuse or self.runtime.is_setuid
+        server = self.runtime.fuse_server if mount.has_fuse() else None
+        # The runtime finds its server through PATH, which cannot hold a colon.
+        return self.runtime.is_setuid or (server is not None and os.pathsep not in str(server))
 
     def slot(self, label: str, *inputs: object) -> Path:
         """Where the cache keeps the part that these inputs give."""
@@ -97,7 +98,8 @@ class Bench:
         timeout: float | None = None,
     ) -> str:
         """Run a command in a root, with `folder` at WORK and nothing else of the host in sight."""
-        variables = {"HOME": WORK, "TMPDIR": f"{WORK}/tmp"} | self._thread_limits()
+        variables = {"HOME": WORK, "TMPDIR": f"{WORK}/tmp"}
+        variables |= dict.fromkeys(_THREAD_LIMITS, str(limits.workers()))
         variables |= {k: v for k, v in os.environ.items() if k.lower() in _PROXIES}
         binds = [
             Bind(str(folder), WORK),
@@ -121,15 +123,3 @@ class Bench:
         )
         host = {"PATH": self.runtime.search_path, "HOME": str(folder), "TMPDIR": str(self.work)}
         return process.run(words, doing, env=host, cwd=folder, timeout=timeout)
-
-    @staticmethod
-    def _thread_limits() -> dict[str, str]:
-        names = (
-            "GOMAXPROCS",
-            "OMP_NUM_THREADS",
-            "OPENBLAS_NUM_THREADS",
-            "RAYON_NUM_THREADS",
-            "MAX_JOBS",
-        )
-        names += ("TOKIO_WORKER_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS")
-        return dict.fromkeys(names, str(limits.workers()))

@@ -1,4 +1,4 @@
-"""The last part of an image: its variables, its scripts for the runtime, and its own description."""
+"""The last part of an image: its variables, its scripts for the runtime, and its description."""
 
 import json
 import shlex
@@ -21,7 +21,7 @@ from gpuimage.render.contents import ACTIVATED, Contents
 
 
 def documents(contents: Contents, pieces: Sequence[Part]) -> dict[str, str]:
-    """What can be read without mounting the image: the manifest, and what `apptainer inspect` shows."""
+    """What can be read without mounting the image: the manifest, and the runtime's metadata."""
     noted = (item for piece in pieces for item in piece.notes["gpu"].items())
     censuses = {name: Census(units, Counter(targets)) for name, (units, targets) in noted}
     definition = "# No definition file can build this image. Its recipe is in /.gpuimage.\n"

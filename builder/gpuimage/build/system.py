@@ -31,7 +31,7 @@ _LINKS = {
     "lib64": "usr/lib64",
     "sbin": "usr/sbin",
     "usr/bin/sh": "bash",
-    "usr/lib64/libgcc_s.so.1": f"{PREFIX}/lib/libgcc_s.so.1",  # uv needs it before there is a linker cache
+    "usr/lib64/libgcc_s.so.1": f"{PREFIX}/lib/libgcc_s.so.1",  # for uv, before the linker's cache
     "usr/lib/locale/en_US.utf8": "C.utf8",
     "usr/share/zoneinfo": f"{PREFIX}/share/zoneinfo",
     "etc/ssl/cert.pem": f"{PREFIX}/ssl/cacert.pem",
@@ -50,7 +50,7 @@ _FILES = {
     "etc/protocols": "ip 0 IP\nicmp 1 ICMP\ntcp 6 TCP\nudp 17 UDP\nipv6 41 IPv6\n",
     "etc/resolv.conf": "",
     "etc/services": "ftp 21/tcp\nssh 22/tcp\ndomain 53/udp\nhttp 80/tcp www\nhttps 443/tcp\n",
-    "usr/bin/hostname": '#!/bin/sh\nname=$(uname -n)\n[ "$1" = -s ] && name=${name%%.*}\necho "$name"\n',
+    "usr/bin/hostname": '#!/bin/sh\nn=$(uname -n)\n[ "$1" = -s ] && n=${n%%.*}\necho "$n"\n',
 }
 
 

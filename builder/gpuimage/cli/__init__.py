@@ -1,4 +1,4 @@
-"""The command line. Each command is a module with `arguments` and `run`, imported when it is used."""
+"""The command line. Each command is a module with `arguments` and `run`, imported when used."""
 
 import argparse
 import errno

@@ -16,7 +16,7 @@ def layers(
 ) -> dict[str, object]:
     """The JSON keys that `init`, `lock` and `inspect` share."""
     rest = dict(zip(("python", "cuda", "cudnn"), versions, strict=True))
-    return {"name": name, "frameworks": dict(frameworks)} | rest
+    return {"name": name, "frameworks": dict(frameworks), **rest}
 
 
 def of_lock(name: str, lock: Lock) -> dict[str, object]:

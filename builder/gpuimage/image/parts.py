@@ -107,7 +107,7 @@ def pack(root: Path, path: Path, compression: str, notes: Mapping[str, Any] | No
 
 
 def walk(root: Path, inside: str = "") -> Iterator[str]:
-    """Every path below `root`, relative to it and in a fixed order, folders before their content."""
+    """Every path below `root`, relative to it and in a fixed order, a folder before its files."""
     for item in sorted(os.scandir(root / inside), key=lambda item: item.name):
         if item.is_symlink() or item.is_file():
             yield inside + item.name

@@ -56,7 +56,7 @@ class _Table(bytearray):
 
 
 def write(parts: Sequence[Part], out: BinaryIO, compression: str) -> None:
-    """Write the filesystem at the file's position. A later part's file replaces an earlier one's."""
+    """Write the filesystem at the file's position. A later part's file replaces an earlier's."""
     origin = out.tell()
     out.write(bytes(_SUPERBLOCK.size))
     root, fragments = _Node(Entry("", stat.S_IFDIR | 0o755)), _Table()

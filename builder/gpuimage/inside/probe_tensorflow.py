@@ -27,7 +27,7 @@ def verify() -> None:
 
 
 def versions() -> Dict[str, Any]:
-    built = getattr(tf.sysconfig, "get_build_info", dict)()
+    built: Dict[str, Any] = getattr(tf.sysconfig, "get_build_info", dict)()
     return {
         "tensorflow": tf.__version__,
         "cuda": built.get("cuda_version"),

@@ -153,7 +153,7 @@ def driver() -> Optional[str]:
 
 
 def describe(report: Record) -> str:
-    facts = [("driver", report["driver"])] + sorted(report["versions"].items())
+    facts = [("driver", report["driver"]), *sorted(report["versions"].items())]
     facts += [(label(index), card) for index, card in enumerate(report["gpus"])]
     lines = ["{:<12}{}".format(name, value) for name, value in facts if value] + [""]
     for each in report["checks"]:

@@ -1,4 +1,7 @@
-"""verify.py PLAN [--json] [--packages-only]: prove, with no GPU, that the image holds what its recipe promised."""
+"""Prove, with no GPU, that the image holds what its recipe promised.
+
+usage: verify.py PLAN [--json] [--packages-only]
+"""
 
 import ctypes
 import glob

@@ -11,22 +11,18 @@ from gpuimage.paths import PREFIX
 from gpuimage.runtime.apptainer import Bind
 
 _SCRATCH = (
-    "/scratch",
-    "/work",
-    "/project",
-    "/projects",
-    "/data",
-    "/lustre",
-    "/gpfs",
-    "/localscratch",
+    *("/scratch", "/localscratch", "/work", "/project", "/projects"),
+    *("/data", "/lustre", "/gpfs"),
 )
 _SCRATCH_VARIABLES = (
     *("HOME", "TMPDIR", "SCRATCH", "PSCRATCH", "WORK", "PROJECT", "LOCAL_SCRATCH"),
     *("SLURM_TMPDIR", "SLURM_SUBMIT_DIR", "_CONDOR_SCRATCH_DIR"),
 )
 # The image's own. A folder of the host must not cover one of these, or land inside one.
-_PROTECTED = (PREFIX, "/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys")
-_PROTECTED += ("/usr/bin", "/usr/lib", "/usr/lib64", "/usr/local/cuda", "/usr/sbin")
+_PROTECTED = (
+    *(PREFIX, "/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys"),
+    *("/usr/bin", "/usr/lib", "/usr/lib64", "/usr/local/cuda", "/usr/sbin"),
+)
 _MOST_ENTRIES = 2000
 
 

@@ -20,7 +20,7 @@ class Choice:
 
 
 def choose(references: Sequence[str], site: Site) -> Choice:
-    """`--image`, GPUIMAGE_IMAGE, the project's image, the one chosen with `use`, or the only one."""
+    """`--image`, GPUIMAGE_IMAGE, the project's image, the one that `use` chose, or the only one."""
     if references := references or [*filter(None, [os.environ.get("GPUIMAGE_IMAGE")])]:
         return Choice([store.find(reference, site) for reference in references])
     if recipe := recipes.nearest():

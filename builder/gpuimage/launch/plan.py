@@ -1,4 +1,4 @@
-"""Everything about a launch that does not depend on the runtime: image, words, variables, folders."""
+"""The part of a launch that does not depend on the runtime: image, words, variables, folders."""
 
 import os
 import re

@@ -27,7 +27,7 @@ def find_gpus(allocation: Allocation, site: Site, visible: str | None) -> Driver
         raise Refusal(
             f"this Slurm {'step' if allocation.in_step else 'job'} was given no GPU",
             f"ask for one with --gres=gpu:1 (after salloc, start with srun){_OR_CPU}. "
-            "If the site allocates whole nodes without GRES, set whole_nodes = true in the site file",
+            "Where whole nodes are allocated without GRES, set whole_nodes = true in the site file",
         )
     if allocation.lacks_gpu and allocation.scheduler != "slurm":
         raise Refusal(

@@ -1,4 +1,4 @@
-"""Become the container runtime. With no process in between, signals and the status pass as they are."""
+"""Become the container runtime. With no process in between, signals and the status pass as is."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""PyTorch: from PyPI or conda-forge, and from PyTorch's own index when neither has what is asked."""
+"""PyTorch: from PyPI or conda-forge, and from its own index when neither has what is asked."""
 
 from collections.abc import Iterator
 

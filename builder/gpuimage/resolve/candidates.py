@@ -115,7 +115,7 @@ def _combinations(request: Request, catalog: Indexes, *, bare_cuda: bool = False
         both = list(_combine(stacks, own)) if stacks else own
         if not both:
             raise Failure(
-                f"{stacks[0]} and {own[0]} cannot go together: they share no CUDA, cuDNN and Python",
+                f"{stacks[0]} and {own[0]} cannot go together: no CUDA and Python suit both",
                 "leave their versions open, or build one image for each",
             )
         stacks = both

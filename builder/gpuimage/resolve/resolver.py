@@ -28,7 +28,7 @@ _MOST_STACKS = 40
 
 
 class Resolver:
-    """Finds the newest layers that suit the recipe and the GPUs, and keeps every pin that it can."""
+    """Finds the newest layers that suit the recipe and the GPUs, and keeps every pin it can."""
 
     def __init__(
         self,

@@ -12,12 +12,8 @@ from gpuimage.runtime.apptainer import Runtime
 from gpuimage.sources import Sources
 from gpuimage.spec.site import Site
 
-SPECS = (
-    "apptainer >=1.4,<2",
-    "squashfs-tools",
-    "squashfuse",
-    "libfuse 3.10.*",
-)  # see `fuse_server`
+# `Runtime.fuse_server` tells why libfuse is held back.
+SPECS = ("apptainer >=1.4,<2", "squashfs-tools", "squashfuse", "libfuse 3.10.*")
 
 
 def require_containers(site: Site) -> Runtime | None:
