@@ -11,6 +11,8 @@ from support.cli import Cli, need
 from support.driver import PretendDriver
 from support.images import adopt
 
+pytest_plugins = ["support.slurm"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -1,0 +1,184 @@
+"""A real Slurm cluster of three nodes, whose GPUs are the stand-in driver's.
+
+It lives in namespaces of its own. So its jobs have no network but loopback, its ports clash with
+nothing, and all that it started ends with it. The login node's commands are wrappers that enter
+its network.
+"""
+
+import os
+import shlex
+import shutil
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from support.cli import GPUIMAGE, Cli, need
+from support.driver import A40, P100, V100
+
+CLIENTS = ("sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
+NODES = {  # the GRES type, what the driver sees, and its CUDA level
+    "n1": ("tesla", P100, 10010),
+    "n2": ("a40", A40, 12040),
+    "n3": ("v100", V100, 12040),
+}
+_CONFIG = """\
+ClusterName=test
+SlurmctldHost=localhost
+SlurmUser=root
+AuthInfo=socket={folder}/munge.socket
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/%n/spool
+SlurmctldPidFile={folder}/controller.pid
+SlurmdPidFile={folder}/%n/pid
+TaskProlog={folder}/prolog
+ProctrackType=proctrack/linuxproc
+MailProg=/bin/true
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+DefMemPerCPU=100
+SlurmdParameters=config_overrides
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
+KillWait=60
+GresTypes=gpu,shard
+NodeName=DEFAULT CPUs=32 RealMemory=64000
+NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=7001 Gres=gpu:tesla:2
+NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=7002 Gres=gpu:a40:2
+NodeName=n3 NodeHostname=localhost NodeAddr=127.0.0.1 Port=7003 Gres=gpu:v100:2,shard:v100:10
+PartitionName=gpu Nodes=n[1-3] Default=YES
+PartitionName=ampere Nodes=n2
+"""
+_START = """\
+ip link set lo up && hostname localhost || exit
+ip address add 127.0.0.2/8 dev lo  # without a second address, glibc resolves no name
+munged --force --socket="$PWD/munge.socket" --key-file="$PWD/munge.key" \
+    --pid-file="$PWD/munge.pid" --log-file="$PWD/munge.log" --seed-file="$PWD/munge.seed" || exit
+slurmctld -D &
+for node; do slurmd -D -N "$node" & done
+touch started
+wait
+"""
+
+
+def until(condition, what, patience=180):
+    deadline = time.monotonic() + patience
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.1)
+    return found
+
+
+@dataclass
+class Login:
+    """A user on the cluster's login node, which has no driver."""
+
+    gpuimage: Cli
+
+    def __call__(self, *words, status=0, env=None):
+        result = subprocess.run(
+            list(map(str, words)),
+            env=self.gpuimage.env | (env or {}),
+            cwd=self.gpuimage.folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=500,
+        )
+        assert status in (None, result.returncode), (result.stdout, result.stderr)
+        return result
+
+    def sbatch(self, *words):
+        return self("sbatch", "--parsable", *words).stdout.strip()
+
+    def log(self, job):
+        path = self.gpuimage.folder / f"slurm-{job}.out"
+        return path.read_text() if path.exists() else ""
+
+    def finish(self, job, status=0):
+        """Wait for a job, check its exit status (None takes any), and return its log."""
+        until(lambda: not self("squeue", "-h", "-j", job).stdout, f"job {job}")
+        ending = self.show(job)["ExitCode"]
+        assert status is None or ending == f"{status}:0", (ending, self.log(job))
+        return self.log(job)
+
+    def show(self, job):
+        words = self("scontrol", "show", "job", job).stdout.split()
+        return dict(word.split("=", 1) for word in words if "=" in word)
+
+
+@pytest.fixture(scope="session")
+def slurm_cluster(shared, driver):
+    """The variables that a login node has."""
+    need(os.getuid() == 0, "starting Slurm needs root")
+    path = f"{Path(GPUIMAGE).parent}:/usr/bin:/bin:/usr/sbin:/sbin"
+    for program in ("munged", "slurmctld", "slurmd", "ip", *CLIENTS):
+        need(shutil.which(program, path=path), f"{program} is not installed")
+    folder = shared / "slurm"
+    _configure(folder, f"{driver.folder}:{path}")
+    env = {"PATH": f"{folder}/bin:{path}", "SLURM_CONF": str(folder / "slurm.conf")}
+    apart = ["unshare", "--net", "--uts", "--pid", "--mount-proc", "--kill-child"]
+    with (folder / "log").open("w") as log:
+        cluster = subprocess.Popen(
+            ["setpriv", "--pdeathsig=KILL", *apart, "bash", "-c", _START, "bash", *NODES],
+            env=env,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+        )
+
+    def is_up():
+        assert cluster.poll() is None, (folder / "log").read_text()
+        command = [folder / "bin/sinfo", "-hN", "-p", "gpu", "-t", "idle", "-o", "%t"]
+        states = (folder / "started").exists() and subprocess.check_output(command, env=env)
+        return states == b"idle\n" * len(NODES)
+
+    try:
+        for name in CLIENTS:
+            real = shutil.which(name, path=path)
+            _script(folder / "bin" / name, f'exec nsenter -t {cluster.pid} -n -u {real} "$@"')
+        until(is_up, "Slurm to start")
+        yield env
+    finally:
+        cluster.kill()
+        cluster.wait()
+
+
+@pytest.fixture
+def slurm(slurm_cluster, equipped):
+    """`equipped`, logged in to the cluster."""
+    equipped.env |= slurm_cluster
+    login = Login(equipped)
+    yield login
+    login("scancel", "--quiet", "--user=root")
+    until(lambda: not login("squeue", "-h").stdout, "the queue to empty")
+
+
+def _configure(folder, path):
+    """Each node has its own cards and its own temporary folder, by way of the task prolog."""
+    for name in ("bin", "state", *(f"{node}/spool" for node in NODES)):
+        (folder / name).mkdir(parents=True)
+    (folder / "munge.key").touch(0o600)
+    (folder / "munge.key").write_bytes(os.urandom(64))
+    (folder / "slurm.conf").write_text(_CONFIG.format(folder=folder))
+    resources = []
+    for node, (kind, card, level) in NODES.items():
+        for index in range(2):  # Slurm sets CUDA_VISIBLE_DEVICES only for character devices
+            (folder / node / f"gpu{index}").symlink_to(os.devnull)
+        resources.append(f"NodeName={node} Name=gpu Type={kind} File={folder}/{node}/gpu[0-1]\n")
+        variables = {"PATH": path, "PRETEND_CARDS": f"{card};{card}", "PRETEND_LEVEL": level}
+        exports = (f"export {name}={value}\n" for name, value in variables.items())
+        (folder / node / "exports").write_text("".join(exports))
+    (folder / "gres.conf").write_text("".join(resources) + "NodeName=n3 Name=shard Count=10\n")
+    _script(
+        folder / "prolog",
+        f'/bin/cat {shlex.quote(str(folder))}/"$SLURMD_NODENAME"/exports\n'
+        'echo "export GPUIMAGE_TMPDIR=${GPUIMAGE_TMPDIR%/n?}/$SLURMD_NODENAME"',
+    )
+
+
+def _script(path, body):
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
