@@ -1,25 +1,19 @@
 # cuda-dev: CUDA 12.9 and Python 3.12.
 # Written by `gpuimage render`: change the recipe, not this file.
 #
-#   docker build --tag cuda-dev --file cuda-dev.Dockerfile .
+#   docker build --tag cuda-dev - < cuda-dev.Dockerfile
 #   docker run --gpus all --volume "$PWD:/job" --workdir /job cuda-dev python job.py
+#
+# Any base with glibc and micromamba will do. The driver comes from the host, at run time.
 
 ARG BASE=mambaorg/micromamba:debian12-slim
 FROM ${BASE}
 USER root
-
-LABEL org.opencontainers.image.title="cuda-dev"
-LABEL org.opencontainers.image.description="nvcc, a host compiler and CUDA's libraries with their headers"
-LABEL gpuimage.lock="fad6074304106a4e961015f21a0e421036ef0db30fbbd5fa5c7486961c6c142d"
-LABEL gpuimage.cuda="12.9"
-
-ENV PATH="/opt/env/bin:/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-ENV PYTHONNOUSERSITE="1"
-ENV CUDA_HOME="/usr/local/cuda"
+WORKDIR /
 
 # Python, system libraries and tools from conda-forge, each at its locked build.
-RUN CONDA_OVERRIDE_CUDA=12.9 micromamba create --yes --prefix /opt/env --override-channels \
-        --channel conda-forge --always-copy \
+RUN CONDA_OVERRIDE_CUDA=12.9 micromamba create --yes --root-prefix /opt/mamba \
+        --prefix /opt/env --override-channels --channel conda-forge \
         _openmp_mutex=4.5=20_gnu \
         bash=5.2.37=h4be8908_0 \
         binutils_impl_linux-64=2.46.1=default_hfdba357_103 \
@@ -137,14 +131,14 @@ RUN CONDA_OVERRIDE_CUDA=12.9 micromamba create --yes --prefix /opt/env --overrid
         wheel=0.48.0=pyhd8ed1ab_0 \
         which=2.25=h171cf75_0 \
         zstd=1.5.7=hb78ec9c_7 \
- && rm -f /opt/env/x86_64-conda-linux-gnu/sysroot/usr/lib64/locale/locale-archive* \
- && micromamba clean --yes --all --force-pkgs-dirs
+ && rm -rf /opt/mamba /opt/env/x86_64-conda-linux-gnu/sysroot/usr/lib64/locale
 
 # Wheels, each checked against its hash.
 RUN printf '%s\n' \
         'numpy==2.5.5 --hash=sha256:704d819265e5d1064d932968e9ee85fff2103ccc78c05b878c06943ba27b8507' \
         > /opt/requirements.txt \
- && /opt/env/bin/python -m pip install --no-cache-dir --no-deps --require-hashes -r /opt/requirements.txt \
+ && /opt/env/bin/python -m pip install --no-cache-dir --no-deps \
+        --require-hashes -r /opt/requirements.txt \
  && rm /opt/requirements.txt
 
 # Libraries are opened by name at run time, so the linker has to know their folders.
@@ -152,16 +146,28 @@ RUN printf '%s\n' /opt/env/lib > /etc/ld.so.conf.d/zz-env.conf \
  && ldconfig -X
 
 # XLA, CuPy and extension builds look for the toolkit in /usr/local/cuda.
-RUN mkdir -p /usr/local/cuda/nvvm \
+RUN rm -rf /usr/local/cuda \
+ && mkdir -p /usr/local/cuda/nvvm \
  && ln -s /opt/env/bin /usr/local/cuda/bin \
  && ln -s /opt/env/targets/x86_64-linux/include /usr/local/cuda/include \
  && ln -s /opt/env/lib /usr/local/cuda/lib64 \
  && ln -s /opt/env/nvvm/libdevice /usr/local/cuda/nvvm/libdevice
 
 # Keep what conda's activation scripts export, since nothing activates the environment.
-RUN env -i PATH=/opt/env/bin:/usr/bin:/bin CONDA_PREFIX=/opt/env bash -c \
-        'for script in $CONDA_PREFIX/etc/conda/activate.d/*.sh; do . $script; done >&2; unset PATH PWD OLDPWD SHLVL CONDA_PREFIX which_declare; set -o posix; export -p' \
-        > /etc/profile.d/activated.sh
+RUN env -i PATH=/opt/env/bin:/usr/bin:/bin CONDA_PREFIX=/opt/env bash -c ' \
+        for script in $CONDA_PREFIX/etc/conda/activate.d/*.sh; \
+        do [ -f $script ] && . $script; done >&2; \
+        unset PATH PWD OLDPWD SHLVL CONDA_PREFIX which_declare PYTHONNOUSERSITE CUDA_HOME; \
+        set -o posix; export -p' > /etc/profile.d/activated.sh
 
-ENTRYPOINT ["/bin/bash", "-c", ". /etc/profile.d/activated.sh && exec \"$@\"", "--"]
+ENV PATH="/opt/env/bin:/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+ENV PYTHONNOUSERSITE="1"
+ENV CUDA_HOME="/usr/local/cuda"
+
+LABEL org.opencontainers.image.title="cuda-dev"
+LABEL org.opencontainers.image.description="nvcc, a host compiler and CUDA's libraries with their headers"
+LABEL gpuimage.lock="fad6074304106a4e961015f21a0e421036ef0db30fbbd5fa5c7486961c6c142d"
+LABEL gpuimage.cuda="12.9"
+
+ENTRYPOINT ["/bin/sh", "-c", ". /etc/profile.d/activated.sh && exec \"$@\"", "sh"]
 CMD ["python"]

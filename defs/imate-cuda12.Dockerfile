@@ -1,25 +1,19 @@
 # imate-cuda12: CUDA 12.9 and Python 3.12.
 # Written by `gpuimage render`: change the recipe, not this file.
 #
-#   docker build --tag imate-cuda12 --file imate-cuda12.Dockerfile .
+#   docker build --tag imate-cuda12 - < imate-cuda12.Dockerfile
 #   docker run --gpus all --volume "$PWD:/job" --workdir /job imate-cuda12 python job.py
+#
+# Any base with glibc and micromamba will do. The driver comes from the host, at run time.
 
 ARG BASE=mambaorg/micromamba:debian12-slim
 FROM ${BASE}
 USER root
-
-LABEL org.opencontainers.image.title="imate-cuda12"
-LABEL org.opencontainers.image.description="imate, for traces and determinants of large matrices"
-LABEL gpuimage.lock="ac5658eedee2972a43a2a3f77f652f98f7b1e5cc8c774ea65da334d39970754f"
-LABEL gpuimage.cuda="12.9"
-
-ENV PATH="/opt/env/bin:/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-ENV PYTHONNOUSERSITE="1"
-ENV CUDA_HOME="/usr/local/cuda"
+WORKDIR /
 
 # Python, system libraries and tools from conda-forge, each at its locked build.
-RUN CONDA_OVERRIDE_CUDA=12.9 micromamba create --yes --prefix /opt/env --override-channels \
-        --channel conda-forge --always-copy \
+RUN CONDA_OVERRIDE_CUDA=12.9 micromamba create --yes --root-prefix /opt/mamba \
+        --prefix /opt/env --override-channels --channel conda-forge \
         _openmp_mutex=4.5=20_gnu \
         bash=5.2.37=h4be8908_0 \
         bzip2=1.0.8=hda65f42_10 \
@@ -89,8 +83,7 @@ RUN CONDA_OVERRIDE_CUDA=12.9 micromamba create --yes --prefix /opt/env --overrid
         wheel=0.48.0=pyhd8ed1ab_0 \
         which=2.25=h171cf75_0 \
         zstd=1.5.7=hb78ec9c_7 \
- && rm -f /opt/env/x86_64-conda-linux-gnu/sysroot/usr/lib64/locale/locale-archive* \
- && micromamba clean --yes --all --force-pkgs-dirs
+ && rm -rf /opt/mamba /opt/env/x86_64-conda-linux-gnu/sysroot
 
 # Wheels, each checked against its hash.
 RUN printf '%s\n' \
@@ -107,7 +100,8 @@ RUN printf '%s\n' \
         'scipy==1.18.1 --hash=sha256:f55fa87b6c612ecd6b058f167c53231b1d14e412efe361d3d6e38b3631c73218' \
         'tzdata==2026.6 --hash=sha256:0a10eec6e13ef16b627fabed9a5f2ba61a62b1c67f327305f4e7e412a70b4aec' \
         > /opt/requirements.txt \
- && /opt/env/bin/python -m pip install --no-cache-dir --no-deps --require-hashes -r /opt/requirements.txt \
+ && /opt/env/bin/python -m pip install --no-cache-dir --no-deps \
+        --require-hashes -r /opt/requirements.txt \
  && rm /opt/requirements.txt
 
 # Libraries are opened by name at run time, so the linker has to know their folders.
@@ -115,13 +109,25 @@ RUN printf '%s\n' /opt/env/lib > /etc/ld.so.conf.d/zz-env.conf \
  && ldconfig -X
 
 # XLA, CuPy and extension builds look for the toolkit in /usr/local/cuda.
-RUN mkdir -p /usr/local/cuda/nvvm \
+RUN rm -rf /usr/local/cuda \
+ && mkdir -p /usr/local/cuda/nvvm \
  && ln -s /opt/env/lib /usr/local/cuda/lib64
 
 # Keep what conda's activation scripts export, since nothing activates the environment.
-RUN env -i PATH=/opt/env/bin:/usr/bin:/bin CONDA_PREFIX=/opt/env bash -c \
-        'for script in $CONDA_PREFIX/etc/conda/activate.d/*.sh; do . $script; done >&2; unset PATH PWD OLDPWD SHLVL CONDA_PREFIX which_declare; set -o posix; export -p' \
-        > /etc/profile.d/activated.sh
+RUN env -i PATH=/opt/env/bin:/usr/bin:/bin CONDA_PREFIX=/opt/env bash -c ' \
+        for script in $CONDA_PREFIX/etc/conda/activate.d/*.sh; \
+        do [ -f $script ] && . $script; done >&2; \
+        unset PATH PWD OLDPWD SHLVL CONDA_PREFIX which_declare PYTHONNOUSERSITE CUDA_HOME; \
+        set -o posix; export -p' > /etc/profile.d/activated.sh
 
-ENTRYPOINT ["/bin/bash", "-c", ". /etc/profile.d/activated.sh && exec \"$@\"", "--"]
+ENV PATH="/opt/env/bin:/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+ENV PYTHONNOUSERSITE="1"
+ENV CUDA_HOME="/usr/local/cuda"
+
+LABEL org.opencontainers.image.title="imate-cuda12"
+LABEL org.opencontainers.image.description="imate, for traces and determinants of large matrices"
+LABEL gpuimage.lock="ac5658eedee2972a43a2a3f77f652f98f7b1e5cc8c774ea65da334d39970754f"
+LABEL gpuimage.cuda="12.9"
+
+ENTRYPOINT ["/bin/sh", "-c", ". /etc/profile.d/activated.sh && exec \"$@\"", "sh"]
 CMD ["python"]

@@ -6,7 +6,7 @@
 #
 # Any base with glibc and micromamba will do. The driver comes from the host, at run time.
 
-ARG BASE=docker.io/mambaorg/micromamba:debian12-slim
+ARG BASE=mambaorg/micromamba:debian12-slim
 FROM ${BASE}
 USER root
 WORKDIR /

@@ -1,25 +1,19 @@
 # tf-cuda10.0: tensorflow 1.15.5 with CUDA 10.0, cuDNN 7.6 and Python 3.7.
 # Written by `gpuimage render`: change the recipe, not this file.
 #
-#   docker build --tag tf-cuda10.0 --file tf-cuda10.0.Dockerfile .
+#   docker build --tag tf-cuda10.0 - < tf-cuda10.0.Dockerfile
 #   docker run --gpus all --volume "$PWD:/job" --workdir /job tf-cuda10.0 python job.py
+#
+# Any base with glibc and micromamba will do. The driver comes from the host, at run time.
 
 ARG BASE=mambaorg/micromamba:debian12-slim
 FROM ${BASE}
 USER root
-
-LABEL org.opencontainers.image.title="tf-cuda10.0"
-LABEL org.opencontainers.image.description="TensorFlow 1.15 on CUDA 10.0, for code from before TensorFlow 2"
-LABEL gpuimage.lock="b587535c313e2beee65498544328ab3234ed7db74c73c8eda2021a0063fd6654"
-LABEL gpuimage.cuda="10.0"
-
-ENV PATH="/opt/env/bin:/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-ENV PYTHONNOUSERSITE="1"
-ENV CUDA_HOME="/usr/local/cuda"
+WORKDIR /
 
 # Python, system libraries and tools from conda-forge, each at its locked build.
-RUN CONDA_OVERRIDE_CUDA=10.0 micromamba create --yes --prefix /opt/env --override-channels \
-        --channel conda-forge --always-copy \
+RUN CONDA_OVERRIDE_CUDA=10.0 micromamba create --yes --root-prefix /opt/mamba \
+        --prefix /opt/env --override-channels --channel conda-forge \
         _openmp_mutex=4.5=20_gnu \
         bash=5.2.37=h4be8908_0 \
         bzip2=1.0.8=hda65f42_10 \
@@ -70,8 +64,7 @@ RUN CONDA_OVERRIDE_CUDA=10.0 micromamba create --yes --prefix /opt/env --overrid
         xz-gpl-tools=5.8.3=ha02ee65_1 \
         xz-tools=5.8.3=hb03c661_1 \
         zstd=1.5.7=hb78ec9c_7 \
- && rm -f /opt/env/x86_64-conda-linux-gnu/sysroot/usr/lib64/locale/locale-archive* \
- && micromamba clean --yes --all --force-pkgs-dirs
+ && rm -rf /opt/mamba /opt/env/x86_64-conda-linux-gnu/sysroot
 
 # Wheels, each checked against its hash.
 RUN printf '%s\n' \
@@ -98,7 +91,8 @@ RUN printf '%s\n' \
         'wrapt==1.16.0 --hash=sha256:a86373cf37cd7764f2201b76496aba58a52e76dedfaa698ef9e9688bfd9e41cf' \
         'zipp==3.15.0 --hash=sha256:48904fc76a60e542af151aded95726c1a5c34ed43ab4134b597665c86d7ad556' \
         > /opt/requirements.txt \
- && /opt/env/bin/python -m pip install --no-cache-dir --no-deps --require-hashes -r /opt/requirements.txt \
+ && /opt/env/bin/python -m pip install --no-cache-dir --no-deps \
+        --require-hashes -r /opt/requirements.txt \
  && rm /opt/requirements.txt
 
 # Libraries are opened by name at run time, so the linker has to know their folders.
@@ -106,24 +100,36 @@ RUN printf '%s\n' /opt/env/lib > /etc/ld.so.conf.d/zz-env.conf \
  && ldconfig -X
 
 # XLA, CuPy and extension builds look for the toolkit in /usr/local/cuda.
-RUN mkdir -p /usr/local/cuda/nvvm \
+RUN rm -rf /usr/local/cuda \
+ && mkdir -p /usr/local/cuda/nvvm \
  && ln -s /opt/env/lib /usr/local/cuda/lib64 \
  && ln -s /opt/env/lib /usr/local/cuda/nvvm/libdevice
 
 # Keep what conda's activation scripts export, since nothing activates the environment.
-RUN env -i PATH=/opt/env/bin:/usr/bin:/bin CONDA_PREFIX=/opt/env bash -c \
-        'for script in $CONDA_PREFIX/etc/conda/activate.d/*.sh; do . $script; done >&2; unset PATH PWD OLDPWD SHLVL CONDA_PREFIX which_declare; set -o posix; export -p' \
-        > /etc/profile.d/activated.sh
+RUN env -i PATH=/opt/env/bin:/usr/bin:/bin CONDA_PREFIX=/opt/env bash -c ' \
+        for script in $CONDA_PREFIX/etc/conda/activate.d/*.sh; \
+        do [ -f $script ] && . $script; done >&2; \
+        unset PATH PWD OLDPWD SHLVL CONDA_PREFIX which_declare PYTHONNOUSERSITE CUDA_HOME; \
+        set -o posix; export -p' > /etc/profile.d/activated.sh
 
-# Packages that have no wheel.
+ENV PATH="/opt/env/bin:/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+ENV PYTHONNOUSERSITE="1"
+ENV CUDA_HOME="/usr/local/cuda"
+
+# Source packages: built against the image's own framework, or else with private tools.
 RUN . /etc/profile.d/activated.sh \
- && export FORCE_CUDA=1 TORCH_CUDA_ARCH_LIST='3.5;3.7;5.2;6.0;6.1;7.0' CUDAARCHS='35;37;52;60;61;70' \
  && printf '%s\n' \
         'gast==0.2.2 --hash=sha256:fe939df4583692f0512161ec1c880e0a10e71e6a232da045ab8edd3756fbadf0' \
         > /opt/requirements.txt \
- && (/opt/env/bin/python -m pip install --no-cache-dir --no-deps --no-build-isolation -r /opt/requirements.txt \
+ && (export FORCE_CUDA=1 TORCH_CUDA_ARCH_LIST='3.5;3.7;5.2;6.0;6.1;7.0' CUDAARCHS='35;37;52;60;61;70'; \
+        /opt/env/bin/python -m pip install --no-cache-dir --no-deps --no-build-isolation -r /opt/requirements.txt \
         || /opt/env/bin/python -m pip install --no-cache-dir --no-deps -r /opt/requirements.txt) \
  && rm /opt/requirements.txt
 
-ENTRYPOINT ["/bin/bash", "-c", ". /etc/profile.d/activated.sh && exec \"$@\"", "--"]
+LABEL org.opencontainers.image.title="tf-cuda10.0"
+LABEL org.opencontainers.image.description="TensorFlow 1.15 on CUDA 10.0, for code from before TensorFlow 2"
+LABEL gpuimage.lock="b587535c313e2beee65498544328ab3234ed7db74c73c8eda2021a0063fd6654"
+LABEL gpuimage.cuda="10.0"
+
+ENTRYPOINT ["/bin/sh", "-c", ". /etc/profile.d/activated.sh && exec \"$@\"", "sh"]
 CMD ["python"]

@@ -1,26 +1,19 @@
 # tf-cuda10.1: tensorflow 2.3.4 with CUDA 10.1, cuDNN 7.6 and Python 3.8.
 # Written by `gpuimage render`: change the recipe, not this file.
 #
-#   docker build --tag tf-cuda10.1 --file tf-cuda10.1.Dockerfile .
+#   docker build --tag tf-cuda10.1 - < tf-cuda10.1.Dockerfile
 #   docker run --gpus all --volume "$PWD:/job" --workdir /job tf-cuda10.1 python job.py
+#
+# Any base with glibc and micromamba will do. The driver comes from the host, at run time.
 
 ARG BASE=mambaorg/micromamba:debian12-slim
 FROM ${BASE}
 USER root
-
-LABEL org.opencontainers.image.title="tf-cuda10.1"
-LABEL org.opencontainers.image.description="TensorFlow 2.3 on CUDA 10.1, for old drivers and cards up to Turing"
-LABEL gpuimage.lock="61648e6e3727df82e9ef549a15ec3613ea4d951e4a8a5301540510c3cdd3578e"
-LABEL gpuimage.cuda="10.1"
-
-ENV PATH="/opt/env/bin:/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-ENV PYTHONNOUSERSITE="1"
-ENV CUDA_HOME="/usr/local/cuda"
-ENV XLA_FLAGS="--xla_gpu_unsafe_fallback_to_driver_on_ptxas_not_found"
+WORKDIR /
 
 # Python, system libraries and tools from conda-forge, each at its locked build.
-RUN CONDA_OVERRIDE_CUDA=10.1 micromamba create --yes --prefix /opt/env --override-channels \
-        --channel conda-forge --always-copy \
+RUN CONDA_OVERRIDE_CUDA=10.1 micromamba create --yes --root-prefix /opt/mamba \
+        --prefix /opt/env --override-channels --channel conda-forge \
         _openmp_mutex=4.5=20_gnu \
         bash=5.2.37=h4be8908_0 \
         bzip2=1.0.8=hda65f42_10 \
@@ -72,8 +65,7 @@ RUN CONDA_OVERRIDE_CUDA=10.1 micromamba create --yes --prefix /opt/env --overrid
         xz-gpl-tools=5.8.3=ha02ee65_1 \
         xz-tools=5.8.3=hb03c661_1 \
         zstd=1.5.7=hb78ec9c_7 \
- && rm -f /opt/env/x86_64-conda-linux-gnu/sysroot/usr/lib64/locale/locale-archive* \
- && micromamba clean --yes --all --force-pkgs-dirs
+ && rm -rf /opt/mamba /opt/env/x86_64-conda-linux-gnu/sysroot
 
 # Wheels, each checked against its hash.
 RUN printf '%s\n' \
@@ -115,7 +107,8 @@ RUN printf '%s\n' \
         'wrapt==2.0.1 --hash=sha256:09c7476ab884b74dce081ad9bfd07fe5822d8600abade571cb1f66d5fc915af6' \
         'zipp==3.20.2 --hash=sha256:a817ac80d6cf4b23bf7f2828b7cabf326f15a001bea8b1f9b49631780ba28350' \
         > /opt/requirements.txt \
- && /opt/env/bin/python -m pip install --no-cache-dir --no-deps --require-hashes -r /opt/requirements.txt \
+ && /opt/env/bin/python -m pip install --no-cache-dir --no-deps \
+        --require-hashes -r /opt/requirements.txt \
  && rm /opt/requirements.txt
 
 # Libraries are opened by name at run time, so the linker has to know their folders.
@@ -123,14 +116,27 @@ RUN printf '%s\n' /opt/env/lib > /etc/ld.so.conf.d/zz-env.conf \
  && ldconfig -X
 
 # XLA, CuPy and extension builds look for the toolkit in /usr/local/cuda.
-RUN mkdir -p /usr/local/cuda/nvvm \
+RUN rm -rf /usr/local/cuda \
+ && mkdir -p /usr/local/cuda/nvvm \
  && ln -s /opt/env/lib /usr/local/cuda/lib64 \
  && ln -s /opt/env/lib /usr/local/cuda/nvvm/libdevice
 
 # Keep what conda's activation scripts export, since nothing activates the environment.
-RUN env -i PATH=/opt/env/bin:/usr/bin:/bin CONDA_PREFIX=/opt/env bash -c \
-        'for script in $CONDA_PREFIX/etc/conda/activate.d/*.sh; do . $script; done >&2; unset PATH PWD OLDPWD SHLVL CONDA_PREFIX which_declare; set -o posix; export -p' \
-        > /etc/profile.d/activated.sh
+RUN env -i PATH=/opt/env/bin:/usr/bin:/bin CONDA_PREFIX=/opt/env bash -c ' \
+        for script in $CONDA_PREFIX/etc/conda/activate.d/*.sh; \
+        do [ -f $script ] && . $script; done >&2; \
+        unset PATH PWD OLDPWD SHLVL CONDA_PREFIX which_declare PYTHONNOUSERSITE CUDA_HOME XLA_FLAGS; \
+        set -o posix; export -p' > /etc/profile.d/activated.sh
 
-ENTRYPOINT ["/bin/bash", "-c", ". /etc/profile.d/activated.sh && exec \"$@\"", "--"]
+ENV PATH="/opt/env/bin:/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+ENV PYTHONNOUSERSITE="1"
+ENV CUDA_HOME="/usr/local/cuda"
+ENV XLA_FLAGS="--xla_gpu_unsafe_fallback_to_driver_on_ptxas_not_found"
+
+LABEL org.opencontainers.image.title="tf-cuda10.1"
+LABEL org.opencontainers.image.description="TensorFlow 2.3 on CUDA 10.1, for old drivers and cards up to Turing"
+LABEL gpuimage.lock="61648e6e3727df82e9ef549a15ec3613ea4d951e4a8a5301540510c3cdd3578e"
+LABEL gpuimage.cuda="10.1"
+
+ENTRYPOINT ["/bin/sh", "-c", ". /etc/profile.d/activated.sh && exec \"$@\"", "sh"]
 CMD ["python"]

@@ -1,25 +1,19 @@
 # tf-cuda11.2: tensorflow 2.11.1 with CUDA 11.2, cuDNN 8.1 and Python 3.10.
 # Written by `gpuimage render`: change the recipe, not this file.
 #
-#   docker build --tag tf-cuda11.2 --file tf-cuda11.2.Dockerfile .
+#   docker build --tag tf-cuda11.2 - < tf-cuda11.2.Dockerfile
 #   docker run --gpus all --volume "$PWD:/job" --workdir /job tf-cuda11.2 python job.py
+#
+# Any base with glibc and micromamba will do. The driver comes from the host, at run time.
 
 ARG BASE=mambaorg/micromamba:debian12-slim
 FROM ${BASE}
 USER root
-
-LABEL org.opencontainers.image.title="tf-cuda11.2"
-LABEL org.opencontainers.image.description="TensorFlow 2.11 on CUDA 11.2, from Kepler to Ada"
-LABEL gpuimage.lock="1f4f6449c21aea5c83f6f933361ecaed6bef9389a8af4c43207891861f50c0d4"
-LABEL gpuimage.cuda="11.2"
-
-ENV PATH="/opt/env/bin:/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-ENV PYTHONNOUSERSITE="1"
-ENV CUDA_HOME="/usr/local/cuda"
+WORKDIR /
 
 # Python, system libraries and tools from conda-forge, each at its locked build.
-RUN CONDA_OVERRIDE_CUDA=11.2 micromamba create --yes --prefix /opt/env --override-channels \
-        --channel conda-forge --always-copy \
+RUN CONDA_OVERRIDE_CUDA=11.2 micromamba create --yes --root-prefix /opt/mamba \
+        --prefix /opt/env --override-channels --channel conda-forge \
         _openmp_mutex=4.5=20_gnu \
         bash=5.2.37=h4be8908_0 \
         bzip2=1.0.8=hda65f42_10 \
@@ -74,8 +68,7 @@ RUN CONDA_OVERRIDE_CUDA=11.2 micromamba create --yes --prefix /opt/env --overrid
         wheel=0.48.0=pyhd8ed1ab_0 \
         which=2.25=h171cf75_0 \
         zstd=1.5.7=hb78ec9c_7 \
- && rm -f /opt/env/x86_64-conda-linux-gnu/sysroot/usr/lib64/locale/locale-archive* \
- && micromamba clean --yes --all --force-pkgs-dirs
+ && rm -rf /opt/mamba /opt/env/x86_64-conda-linux-gnu/sysroot
 
 # Wheels, each checked against its hash.
 RUN printf '%s\n' \
@@ -120,7 +113,8 @@ RUN printf '%s\n' \
         'werkzeug==3.1.9 --hash=sha256:6392e50c78460ba618e5b21f08a71f59c99ce99cdc6cf6e3dd7e6ccca8754fab' \
         'wrapt==2.5.2 --hash=sha256:0fa61d2f1033039aa47f8f1b4e076ca3c9d0fc08e448c4b1bd06d8b59da89cbf' \
         > /opt/requirements.txt \
- && /opt/env/bin/python -m pip install --no-cache-dir --no-deps --require-hashes -r /opt/requirements.txt \
+ && /opt/env/bin/python -m pip install --no-cache-dir --no-deps \
+        --require-hashes -r /opt/requirements.txt \
  && rm /opt/requirements.txt
 
 # Libraries are opened by name at run time, so the linker has to know their folders.
@@ -128,15 +122,27 @@ RUN printf '%s\n' /opt/env/lib /opt/env/lib/python3.10/site-packages/nvidia/*/li
  && ldconfig -X
 
 # XLA, CuPy and extension builds look for the toolkit in /usr/local/cuda.
-RUN mkdir -p /usr/local/cuda/nvvm \
+RUN rm -rf /usr/local/cuda \
+ && mkdir -p /usr/local/cuda/nvvm \
  && ln -s /opt/env/lib/python3.10/site-packages/nvidia/cuda_nvcc/bin /usr/local/cuda/bin \
  && ln -s /opt/env/lib /usr/local/cuda/lib64 \
  && ln -s /opt/env/lib /usr/local/cuda/nvvm/libdevice
 
 # Keep what conda's activation scripts export, since nothing activates the environment.
-RUN env -i PATH=/opt/env/bin:/usr/bin:/bin CONDA_PREFIX=/opt/env bash -c \
-        'for script in $CONDA_PREFIX/etc/conda/activate.d/*.sh; do . $script; done >&2; unset PATH PWD OLDPWD SHLVL CONDA_PREFIX which_declare; set -o posix; export -p' \
-        > /etc/profile.d/activated.sh
+RUN env -i PATH=/opt/env/bin:/usr/bin:/bin CONDA_PREFIX=/opt/env bash -c ' \
+        for script in $CONDA_PREFIX/etc/conda/activate.d/*.sh; \
+        do [ -f $script ] && . $script; done >&2; \
+        unset PATH PWD OLDPWD SHLVL CONDA_PREFIX which_declare PYTHONNOUSERSITE CUDA_HOME; \
+        set -o posix; export -p' > /etc/profile.d/activated.sh
 
-ENTRYPOINT ["/bin/bash", "-c", ". /etc/profile.d/activated.sh && exec \"$@\"", "--"]
+ENV PATH="/opt/env/bin:/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+ENV PYTHONNOUSERSITE="1"
+ENV CUDA_HOME="/usr/local/cuda"
+
+LABEL org.opencontainers.image.title="tf-cuda11.2"
+LABEL org.opencontainers.image.description="TensorFlow 2.11 on CUDA 11.2, from Kepler to Ada"
+LABEL gpuimage.lock="1f4f6449c21aea5c83f6f933361ecaed6bef9389a8af4c43207891861f50c0d4"
+LABEL gpuimage.cuda="11.2"
+
+ENTRYPOINT ["/bin/sh", "-c", ". /etc/profile.d/activated.sh && exec \"$@\"", "sh"]
 CMD ["python"]

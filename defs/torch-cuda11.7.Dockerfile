@@ -1,25 +1,19 @@
 # torch-cuda11.7: torch 2.0.1 with CUDA 11.7, cuDNN 8.5 and Python 3.11.
 # Written by `gpuimage render`: change the recipe, not this file.
 #
-#   docker build --tag torch-cuda11.7 --file torch-cuda11.7.Dockerfile .
+#   docker build --tag torch-cuda11.7 - < torch-cuda11.7.Dockerfile
 #   docker run --gpus all --volume "$PWD:/job" --workdir /job torch-cuda11.7 python job.py
+#
+# Any base with glibc and micromamba will do. The driver comes from the host, at run time.
 
 ARG BASE=mambaorg/micromamba:debian12-slim
 FROM ${BASE}
 USER root
-
-LABEL org.opencontainers.image.title="torch-cuda11.7"
-LABEL org.opencontainers.image.description="PyTorch 2.0 on CUDA 11.7, from the K80 to Ada"
-LABEL gpuimage.lock="769591dcc3df6722adea826ec877805ea52e491531bda70e9d7cf33ed237e1e4"
-LABEL gpuimage.cuda="11.7"
-
-ENV PATH="/opt/env/bin:/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-ENV PYTHONNOUSERSITE="1"
-ENV CUDA_HOME="/usr/local/cuda"
+WORKDIR /
 
 # Python, system libraries and tools from conda-forge, each at its locked build.
-RUN micromamba create --yes --prefix /opt/env --override-channels \
-        --channel conda-forge --always-copy \
+RUN micromamba create --yes --root-prefix /opt/mamba \
+        --prefix /opt/env --override-channels --channel conda-forge \
         _openmp_mutex=4.5=20_gnu \
         bash=5.2.37=h4be8908_0 \
         binutils_impl_linux-64=2.46.1=default_hfdba357_103 \
@@ -81,8 +75,7 @@ RUN micromamba create --yes --prefix /opt/env --override-channels \
         wheel=0.48.0=pyhd8ed1ab_0 \
         which=2.25=h171cf75_0 \
         zstd=1.5.7=hb78ec9c_7 \
- && rm -f /opt/env/x86_64-conda-linux-gnu/sysroot/usr/lib64/locale/locale-archive* \
- && micromamba clean --yes --all --force-pkgs-dirs
+ && rm -rf /opt/mamba /opt/env/x86_64-conda-linux-gnu/sysroot/usr/lib64/locale
 
 # Wheels, each checked against its hash.
 RUN printf '%s\n' \
@@ -110,7 +103,8 @@ RUN printf '%s\n' \
         'triton==2.0.0 --hash=sha256:226941c7b8595219ddef59a1fdb821e8c744289a132415ddd584facedeb475b1' \
         'typing-extensions==4.16.0 --hash=sha256:481caa481374e813c1b176ada14e97f1f67a4539ce9cfeb3f350d78d6370c2e8' \
         > /opt/requirements.txt \
- && /opt/env/bin/python -m pip install --no-cache-dir --no-deps --require-hashes -r /opt/requirements.txt \
+ && /opt/env/bin/python -m pip install --no-cache-dir --no-deps \
+        --require-hashes -r /opt/requirements.txt \
  && rm /opt/requirements.txt
 
 # Libraries are opened by name at run time, so the linker has to know their folders.
@@ -118,14 +112,26 @@ RUN printf '%s\n' /opt/env/lib /opt/env/lib/python3.11/site-packages/nvidia/*/li
  && ldconfig -X
 
 # XLA, CuPy and extension builds look for the toolkit in /usr/local/cuda.
-RUN mkdir -p /usr/local/cuda/nvvm \
+RUN rm -rf /usr/local/cuda \
+ && mkdir -p /usr/local/cuda/nvvm \
  && ln -s /opt/env/lib/python3.11/site-packages/nvidia/cuda_runtime/include /usr/local/cuda/include \
  && ln -s /opt/env/lib/python3.11/site-packages/nvidia/cuda_runtime/lib /usr/local/cuda/lib64
 
 # Keep what conda's activation scripts export, since nothing activates the environment.
-RUN env -i PATH=/opt/env/bin:/usr/bin:/bin CONDA_PREFIX=/opt/env bash -c \
-        'for script in $CONDA_PREFIX/etc/conda/activate.d/*.sh; do . $script; done >&2; unset PATH PWD OLDPWD SHLVL CONDA_PREFIX which_declare; set -o posix; export -p' \
-        > /etc/profile.d/activated.sh
+RUN env -i PATH=/opt/env/bin:/usr/bin:/bin CONDA_PREFIX=/opt/env bash -c ' \
+        for script in $CONDA_PREFIX/etc/conda/activate.d/*.sh; \
+        do [ -f $script ] && . $script; done >&2; \
+        unset PATH PWD OLDPWD SHLVL CONDA_PREFIX which_declare PYTHONNOUSERSITE CUDA_HOME; \
+        set -o posix; export -p' > /etc/profile.d/activated.sh
 
-ENTRYPOINT ["/bin/bash", "-c", ". /etc/profile.d/activated.sh && exec \"$@\"", "--"]
+ENV PATH="/opt/env/bin:/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+ENV PYTHONNOUSERSITE="1"
+ENV CUDA_HOME="/usr/local/cuda"
+
+LABEL org.opencontainers.image.title="torch-cuda11.7"
+LABEL org.opencontainers.image.description="PyTorch 2.0 on CUDA 11.7, from the K80 to Ada"
+LABEL gpuimage.lock="769591dcc3df6722adea826ec877805ea52e491531bda70e9d7cf33ed237e1e4"
+LABEL gpuimage.cuda="11.7"
+
+ENTRYPOINT ["/bin/sh", "-c", ". /etc/profile.d/activated.sh && exec \"$@\"", "sh"]
 CMD ["python"]

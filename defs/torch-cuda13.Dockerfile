@@ -1,25 +1,19 @@
 # torch-cuda13: torch 2.16.0 with CUDA 13.2, cuDNN 9.28 and Python 3.12.
 # Written by `gpuimage render`: change the recipe, not this file.
 #
-#   docker build --tag torch-cuda13 --file torch-cuda13.Dockerfile .
+#   docker build --tag torch-cuda13 - < torch-cuda13.Dockerfile
 #   docker run --gpus all --volume "$PWD:/job" --workdir /job torch-cuda13 python job.py
+#
+# Any base with glibc and micromamba will do. The driver comes from the host, at run time.
 
 ARG BASE=mambaorg/micromamba:debian12-slim
 FROM ${BASE}
 USER root
-
-LABEL org.opencontainers.image.title="torch-cuda13"
-LABEL org.opencontainers.image.description="The current PyTorch, for Turing and later with driver 580"
-LABEL gpuimage.lock="d69e84a09a21c98bb49710e23399959d7346ac48c681b45e407e43be48314ba5"
-LABEL gpuimage.cuda="13.2"
-
-ENV PATH="/opt/env/bin:/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-ENV PYTHONNOUSERSITE="1"
-ENV CUDA_HOME="/usr/local/cuda"
+WORKDIR /
 
 # Python, system libraries and tools from conda-forge, each at its locked build.
-RUN micromamba create --yes --prefix /opt/env --override-channels \
-        --channel conda-forge --always-copy \
+RUN micromamba create --yes --root-prefix /opt/mamba \
+        --prefix /opt/env --override-channels --channel conda-forge \
         _openmp_mutex=4.5=20_gnu \
         bash=5.2.37=h4be8908_0 \
         binutils_impl_linux-64=2.46.1=default_hfdba357_103 \
@@ -80,8 +74,7 @@ RUN micromamba create --yes --prefix /opt/env --override-channels \
         wheel=0.48.0=pyhd8ed1ab_0 \
         which=2.25=h171cf75_0 \
         zstd=1.5.7=hb78ec9c_7 \
- && rm -f /opt/env/x86_64-conda-linux-gnu/sysroot/usr/lib64/locale/locale-archive* \
- && micromamba clean --yes --all --force-pkgs-dirs
+ && rm -rf /opt/mamba /opt/env/x86_64-conda-linux-gnu/sysroot/usr/lib64/locale
 
 # Wheels, each checked against its hash.
 RUN printf '%s\n' \
@@ -115,7 +108,8 @@ RUN printf '%s\n' \
         'triton==3.9.0 --hash=sha256:5e52ab4e2f1d64f0ac494c9aa723697b793f81a91c4cae4c36608ca0bc4267bf' \
         'typing-extensions==4.16.0 --hash=sha256:481caa481374e813c1b176ada14e97f1f67a4539ce9cfeb3f350d78d6370c2e8' \
         > /opt/requirements.txt \
- && /opt/env/bin/python -m pip install --no-cache-dir --no-deps --require-hashes -r /opt/requirements.txt \
+ && /opt/env/bin/python -m pip install --no-cache-dir --no-deps \
+        --require-hashes -r /opt/requirements.txt \
  && rm /opt/requirements.txt
 
 # Libraries are opened by name at run time, so the linker has to know their folders.
@@ -123,14 +117,26 @@ RUN printf '%s\n' /opt/env/lib /opt/env/lib/python3.12/site-packages/nvidia/*/li
  && ldconfig -X
 
 # XLA, CuPy and extension builds look for the toolkit in /usr/local/cuda.
-RUN mkdir -p /usr/local/cuda/nvvm \
+RUN rm -rf /usr/local/cuda \
+ && mkdir -p /usr/local/cuda/nvvm \
  && ln -s /opt/env/lib/python3.12/site-packages/nvidia/cu13/include /usr/local/cuda/include \
  && ln -s /opt/env/lib/python3.12/site-packages/nvidia/cu13/lib /usr/local/cuda/lib64
 
 # Keep what conda's activation scripts export, since nothing activates the environment.
-RUN env -i PATH=/opt/env/bin:/usr/bin:/bin CONDA_PREFIX=/opt/env bash -c \
-        'for script in $CONDA_PREFIX/etc/conda/activate.d/*.sh; do . $script; done >&2; unset PATH PWD OLDPWD SHLVL CONDA_PREFIX which_declare; set -o posix; export -p' \
-        > /etc/profile.d/activated.sh
+RUN env -i PATH=/opt/env/bin:/usr/bin:/bin CONDA_PREFIX=/opt/env bash -c ' \
+        for script in $CONDA_PREFIX/etc/conda/activate.d/*.sh; \
+        do [ -f $script ] && . $script; done >&2; \
+        unset PATH PWD OLDPWD SHLVL CONDA_PREFIX which_declare PYTHONNOUSERSITE CUDA_HOME; \
+        set -o posix; export -p' > /etc/profile.d/activated.sh
 
-ENTRYPOINT ["/bin/bash", "-c", ". /etc/profile.d/activated.sh && exec \"$@\"", "--"]
+ENV PATH="/opt/env/bin:/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+ENV PYTHONNOUSERSITE="1"
+ENV CUDA_HOME="/usr/local/cuda"
+
+LABEL org.opencontainers.image.title="torch-cuda13"
+LABEL org.opencontainers.image.description="The current PyTorch, for Turing and later with driver 580"
+LABEL gpuimage.lock="d69e84a09a21c98bb49710e23399959d7346ac48c681b45e407e43be48314ba5"
+LABEL gpuimage.cuda="13.2"
+
+ENTRYPOINT ["/bin/sh", "-c", ". /etc/profile.d/activated.sh && exec \"$@\"", "sh"]
 CMD ["python"]

@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from gpuimage import files, layers, limits, paths, progress
+from gpuimage.build import repack
 from gpuimage.compat import survey, versions
 from gpuimage.image import manifest as manifests
 from gpuimage.image import parts, sif
@@ -34,12 +35,12 @@ def read(image: Path, name: str, site: Site) -> Manifest:
     limits.require_room({files.private_tmp(): 2 * size})
     with progress.step(f"reading {name}'s binaries"), files.workspace(files.private_tmp()) as work:
         root.unpack(image, work / "root", runtime)
+        repack.settle(work / "root")
         return of_tree(work / "root", name)
 
 
 def of_tree(tree: Path, name: str) -> Manifest:
     """A tree that gpuimage built has a manifest among its files, whoever packed it."""
-    _open_up(tree)
     carried = tree.resolve() / paths.METADATA.lstrip("/") / "manifest.json"
     if os.path.realpath(carried) == str(carried) and carried.is_file():  # no link to the host
         with carried.open("rb") as file:
@@ -96,13 +97,3 @@ def _newest(names: Sequence[str], *patterns: str) -> str | None:
 def _plausible(version: str | None) -> str | None:
     """File names can say anything, and a manifest that holds nonsense cannot be read back."""
     return version if version and _VERSION.fullmatch(version) else None
-
-
-def _open_up(tree: Path) -> None:
-    """Images have files and folders that only root may read."""
-    tree.chmod(0o755)
-    for parent, folders, names in os.walk(tree):
-        for group, access in ((folders, os.R_OK | os.X_OK), (names, os.R_OK)):
-            for path in (os.path.join(parent, name) for name in group):
-                if not os.path.islink(path) and not os.access(path, access):
-                    os.chmod(path, os.lstat(path).st_mode | access << 6)

@@ -10,6 +10,7 @@ from pathlib import Path
 from gpuimage import console, files
 from gpuimage.cli import options, report
 from gpuimage.compat.verdict import Gpu, Needs, judge
+from gpuimage.engines.client import is_engine_reference
 from gpuimage.errors import Failure
 from gpuimage.image import store
 from gpuimage.image.manifest import Manifest
@@ -72,13 +73,13 @@ def _local(text: str, name: str | None, site: Site) -> Image | None:
         return intake.copy(Path(text), name or _name_of(Path(text)), site)
     if text.endswith((".sif", "/")) or text.startswith(("/", ".", "~")):
         raise Failure(f"there is no SIF file {text}", "check its path")
+    if not is_engine_reference(text):
+        return None
     from gpuimage.engines import transfer
 
-    if not transfer.is_engine_reference(text):
-        return None
     name = name or name_from(re.split("[:@]", text.partition(":")[2].rpartition("/")[2])[0])
     with files.workspace(store.own().root) as work:
-        transfer.to_sif(text, file := work / "image.sif", site)
+        transfer.to_sif(text, file := work / "image.sif", name)
         sha256 = files.sha256(file)
         return intake.already_stored(sha256, name) or intake.move(file, sha256, name, site, text)
 

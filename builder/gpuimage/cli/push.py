@@ -5,6 +5,8 @@ from argparse import ArgumentParser, Namespace
 from gpuimage import console, files
 from gpuimage.build import foreign
 from gpuimage.cli import options
+from gpuimage.engines import transfer
+from gpuimage.engines.client import is_engine_reference
 from gpuimage.errors import Failure
 from gpuimage.image import sif, store
 from gpuimage.image.store import Image
@@ -36,20 +38,18 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from gpuimage.engines import transfer
-
     site = sites.current(args.site)
-    if not transfer.is_engine_reference(args.image):
+    if not is_engine_reference(args.image):
         image = store.find(args.image, site)
         sif.root(image.path)
         pushed = _push_sif(image, _destination(args.reference or image.name.lower(), site), site)
     elif not args.reference:
         raise Failure(f"{args.image} needs a destination", "add docker://HOST/REPOSITORY:TAG")
     elif (pushed := _destination(args.reference, site)).scheme == "docker":
-        transfer.push(args.image, str(pushed), site)
+        transfer.push(args.image, pushed, site)
     else:
         with files.workspace(files.private_tmp()) as work:
-            transfer.to_sif(args.image, work / "image.sif", site)
+            transfer.to_sif(args.image, work / "image.sif", pushed.name)
             pushed = _push_sif(Image(work / "image.sif", pushed.name), pushed, site)
     if args.json:
         console.print_json({"reference": str(pushed), "digest": pushed.digest})

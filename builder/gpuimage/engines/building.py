@@ -1,5 +1,6 @@
 """Build the rendered definition with an engine, then verify the result and describe it."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -8,13 +9,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuimage import files, limits, paths, process, progress
-from gpuimage.build import foreign, verification
+from gpuimage.build import foreign, repack, verification
 from gpuimage.build.bench import WORK, Bench
-from gpuimage.engines import failures, flatten, lending, namespace
+from gpuimage.engines import export, failures, lending, namespace
 from gpuimage.engines.choice import Builder
 from gpuimage.engines.client import MANIFEST_LABEL, Engine, EngineImage
 from gpuimage.errors import Failure
 from gpuimage.image.manifest import Manifest
+from gpuimage.image.parts import Part
 from gpuimage.render import definitions
 from gpuimage.render.contents import Contents
 from gpuimage.runtime import root
@@ -77,12 +79,10 @@ class DefinitionBuild:
             process.run([*command, built, "definition"], doing, env=env, cwd=self.work)
         root.unpack(built, tree, runtime)
         built.unlink()
-        flatten.settle(tree)
+        repack.settle(tree)
         manifest = self._describe(tree, overlay)
         (overlay / WORK.lstrip("/")).mkdir()
-        texts = flatten.documents(self.contents.labels, manifest.to_json(), self._definition())
-        flatten.add_description(overlay, self.contents.labels, texts["definition"])
-        pieces = flatten.write_sif([tree, overlay], image, self.compression, texts)
+        pieces = self._write_sif(tree, overlay, image, manifest)
         files.remove_tree(tree)
         bench = Bench(self.work, runtime, self.origin, self.compression)
         verification.verify(bench, bench.root_of(pieces, image))
@@ -100,7 +100,7 @@ class DefinitionBuild:
         context.mkdir()
         (lent / "bin").rename(context / "bin")
         flags = ["--network", "host", *["--no-cache"] * self.fresh]
-        flags += engine.registry_flags(
+        flags += engine.base_flags(
             definitions.base_of(self.contents, "docker", self.builder.base)[1]
         )
         flags += [f"--secret=id={each},src={each}" for each in ("settings", "ca")]
@@ -108,14 +108,12 @@ class DefinitionBuild:
             with self._building() as doing:
                 words = ["build", *flags, "--tag", installed, "--file", "../definition"]
                 engine.run([*words, "../context"], doing, cwd=lent)
-            flatten.export(_built(engine, installed), tree)
+            export.write_tree(_built(engine, installed), tree)
             manifest = self._describe(tree, overlay)
             finished = self._add_metadata(engine, installed, described, manifest)
             verification.verify_in(finished)
-            texts = flatten.documents(self.contents.labels, manifest.to_json(), self._definition())
-            flatten.add_environment(overlay, finished)
-            flatten.add_description(overlay, self.contents.labels, texts["definition"])
-            flatten.write_sif([tree, overlay], image, self.compression, texts)
+            export.add_environment(overlay, finished)
+            self._write_sif(tree, overlay, image, manifest)
             engine.run(["tag", described, name], f"naming the image {name}")
         with suppress(Failure):  # the SIF needs it, but a workstation may allow none
             ensure_runtime(self.site, self.origin)
@@ -144,6 +142,16 @@ class DefinitionBuild:
         for path in (folder, *folder.rglob("*")):  # whatever the umask is
             path.chmod(0o755 if path.is_dir() else 0o644)
         return manifest
+
+    def _write_sif(self, tree: Path, overlay: Path, image: Path, manifest: Manifest) -> list[Part]:
+        """Apptainer's own description tells the time and the mounts of the build, so it goes."""
+        folder, labels, text = overlay / ".singularity.d", self.contents.labels, self._definition()
+        files.write_text(folder / "labels.json", json.dumps(labels, indent=1))
+        files.write_text(folder / "Singularity", text)
+        files.write_text(folder / "test", f"#!/bin/sh\n{verification.COMMAND}\n", executable=True)
+        return repack.write_sif(
+            [tree, overlay], image, manifest, labels, definition=text, compression=self.compression
+        )
 
     def _definition(self, *, lent: bool = False) -> str:
         kind = "docker" if self.builder.engine else "apptainer"

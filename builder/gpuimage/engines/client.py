@@ -75,6 +75,14 @@ class Engine:
             labels=config.get("Labels") or {},
         )
 
+    def base_flags(self, base: str) -> list[str]:
+        """Podman does not take a short name for one of Docker's own registry, unless told to."""
+        if self.name == "podman" and self.image(base) is None:
+            from docker import auth
+
+            base = "/".join(auth.resolve_repository_name(base))
+        return ["--build-arg", f"BASE={base}", *self.registry_flags(base)]
+
     def registry_flags(self, reference: str) -> list[str]:
         """A registry on loopback needs no TLS. Docker knows that itself."""
         local = re.match(r"(localhost|127(\.[0-9]+){3})(:[0-9]+)?/", reference)

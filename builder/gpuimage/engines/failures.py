@@ -12,7 +12,6 @@ _HINTS = {
     r"apt-get: (command )?not found": "`apt` needs a base of the Debian family",
     r"Unable to locate package|has no installation candidate": "check the names in `apt`",
     r"micromamba: (command )?not found|__glibc": "use a base with glibc 2.28 or later, not musl",
-    r"short-name": "Podman wants the base's full name, such as docker.io/library/debian:12",
     r"x509|CERTIFICATE_VERIFY|SSL peer": "set `ca` in the site file; for the base's registry, "
     "Docker and Podman read their own certs.d folders",
     r"manifest.unknown|access denied|unauthorized|resolve source|failed to load cache key"

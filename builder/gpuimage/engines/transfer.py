@@ -4,23 +4,17 @@ import re
 from pathlib import Path
 
 from gpuimage import files, process, progress, sources
-from gpuimage.engines import flatten
-from gpuimage.engines.client import IMAGE_NAME, EngineImage, find_image, is_engine_reference
+from gpuimage.build import foreign, repack
+from gpuimage.engines import export
+from gpuimage.engines.client import MANIFEST_LABEL, EngineImage, find_image
 from gpuimage.errors import Failure
-from gpuimage.image import manifest as manifests
+from gpuimage.registry.reference import Reference
 from gpuimage.spec.site import Site
 
-__all__ = ["is_engine_reference", "push", "to_sif"]
 
-
-def push(reference: str, destination: str, site: Site) -> None:
-    """Push with the engine, and so with its logins, to `docker://HOST/REPO:TAG`."""
-    target = destination.removeprefix("docker://")
-    if target == destination or "@" in target or not IMAGE_NAME.fullmatch(target):
-        raise Failure(
-            f"cannot push {reference} to {sources.redact(destination)}",
-            "write docker://HOST/REPO:TAG; for oras://, `gpuimage pull` makes a SIF of it first",
-        )
+def push(reference: str, destination: Reference, site: Site) -> None:
+    """Push with the engine, and so with its logins."""
+    target = str(destination).removeprefix("docker://")
     image = find_image(reference)
     try:
         with progress.step(f"pushing to {target}"):
@@ -29,20 +23,19 @@ def push(reference: str, destination: str, site: Site) -> None:
             else:
                 _push_with_docker(image, target)
     except process.ProgramFailed as error:
-        hint = _hint(error.output, image.engine.name, target.partition("/")[0])
+        hint = _hint(error.output, image.engine.name, destination.host)
         raise Failure(sources.redact(error.message), hint) from None
 
 
-def to_sif(reference: str, path: Path, site: Site) -> None:
-    """Write the image as a SIF, with its manifest if it has one. No setting of `site` matters."""
+def to_sif(reference: str, path: Path, name: str) -> None:
+    """Write the image as a SIF that carries a manifest."""
     image = find_image(reference)
-    with files.workspace(files.private_tmp()) as work, files.replacing(path) as draft:
-        flatten.export(image, work / "root")
-        flatten.add_environment(work / "overlay", image)
-        text = flatten.manifest_in(work / "root")
-        manifest = manifests.parse(text, reference).to_json() if text else None
-        texts = flatten.documents(flatten.labels_of(image), manifest)
-        flatten.write_sif([work / "root", work / "overlay"], draft, "gzip", texts)
+    labels = {key: value for key, value in image.labels.items() if key != MANIFEST_LABEL}
+    with files.workspace(files.private_tmp()) as work:
+        tree, overlay = work / "root", work / "overlay"
+        export.write_tree(image, tree)
+        export.add_environment(overlay, image)
+        repack.write_sif([tree, overlay], path, foreign.of_tree(tree, name), labels)
 
 
 def _push_with_docker(image: EngineImage, target: str) -> None:

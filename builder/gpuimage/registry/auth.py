@@ -1,4 +1,4 @@
-"""Answering a registry's challenge: with a login, or with tokens that are renewed as they expire."""
+"""Answering a registry's challenge: with a login, or with tokens, renewed as they expire."""
 
 import json
 import math

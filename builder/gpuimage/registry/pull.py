@@ -1,4 +1,4 @@
-"""Fetch an image into the store. What has arrived waits in `partial/` until all of it is verified."""
+"""Fetch an image into the store. What has arrived waits in `partial/` until it is verified."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -40,7 +40,7 @@ def _sif(repository: Repository, layer: Blob, name: str, site: Site) -> Image:
 
 
 def _layered(repository: Repository, artifact: Artifact, name: str, site: Site) -> Image:
-    from gpuimage.registry import flatten
+    from gpuimage.registry import layers
     from gpuimage.runtime.fetch import ensure_runtime
 
     own, blobs = store.own(), [artifact.config, *artifact.layers]
@@ -50,11 +50,11 @@ def _layered(repository: Repository, artifact: Artifact, name: str, site: Site) 
         if (sha256 := own.follow("builds", key)) and (image := intake.already_stored(sha256, name)):
             return image
         runtime = ensure_runtime(site, Sources.of(site))
-        flatten.require_room(artifact)
-        _download(repository, blobs, layout / flatten.BLOBS)
+        layers.require_room(artifact)
+        _download(repository, blobs, layout / layers.BLOBS)
         with files.workspace(own.root) as work:
             file = work / "image.sif"
-            flatten.to_sif(artifact, layout, file, name, runtime)
+            layers.to_sif(artifact, layout, file, name, runtime)
             image = intake.move(file, files.sha256(file), name, site, where)
         own.point("builds", key, image.sha256)
         files.remove_tree(layout)

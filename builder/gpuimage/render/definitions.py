@@ -10,7 +10,7 @@ from gpuimage.render.contents import ACTIVATED, Contents
 from gpuimage.spec.lock import Lock
 
 FORMATS = ("apptainer", "docker")
-DEFAULT_BASE = "docker.io/mambaorg/micromamba:debian12-slim"
+DEFAULT_BASE = "mambaorg/micromamba:debian12-slim"
 RUNSCRIPT = (
     'if [ $# -eq 0 ]; then exec python; fi\ncase $1 in *.py) exec python "$@" ;; esac\nexec "$@"'
 )

@@ -131,9 +131,9 @@ def _apt(packages: Sequence[str]) -> Step:
 def _conda(lock: Lock) -> Step:
     cuda = lock.stack.cuda if lock.stack.supplier == "conda" else None
     pretend = f"CONDA_OVERRIDE_CUDA={cuda} " if cuda else ""
-    sysroot = f"{PREFIX}/x86_64-conda-linux-gnu/sysroot"  # 470 MB, which only a compiler needs
+    sysroot = f"{PREFIX}/x86_64-conda-linux-gnu/sysroot"
     compiles = any(package.name.startswith("gcc_impl") for package in lock.conda)
-    needless = f"{sysroot}/usr/lib64/locale" if compiles else sysroot
+    needless = f"{sysroot}/usr/lib64/locale" if compiles else sysroot  # 450 MB of it are locales
     return Step(
         "Python, system libraries and tools from conda-forge, each at its locked build.",
         [

@@ -10,11 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuimage import files, limits, paths, process, progress
-from gpuimage.build import foreign
+from gpuimage.build import foreign, repack
 from gpuimage.errors import Failure
-from gpuimage.image import manifest as manifests
-from gpuimage.image import parts
-from gpuimage.image.assemble import assemble
 from gpuimage.registry import oci
 from gpuimage.registry.oci import Artifact, Blob
 from gpuimage.runtime.apptainer import Runtime
@@ -42,16 +39,8 @@ def to_sif(artifact: Artifact, layout: Path, path: Path, name: str, runtime: Run
     with files.workspace(files.private_tmp()) as work:
         with progress.step(f"unpacking {name}'s layers"):
             tree = _stack(layout, work, name, runtime)
-        with progress.step(f"packing {name}"):
-            manifest = foreign.of_tree(tree, name)
-            part = parts.pack(tree, work / "part", "gzip")
-            files.remove_tree(tree)
-            metadata = {"data": {"attributes": {"labels": labels}}, "type": "container"}
-            documents = {
-                manifests.OBJECT_NAME: manifest.to_json(),
-                "inspect-metadata.json": json.dumps(metadata),
-            }
-            assemble([part], path, "gzip", documents)
+        repack.settle(tree)
+        repack.write_sif([tree], path, foreign.of_tree(tree, name), labels)
 
 
 def _labels(config: Path, name: str) -> dict[str, str]:

@@ -1,0 +1,64 @@
+"""From a tree of files that another tool made, to a SIF."""
+
+import json
+import stat
+import struct
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from gpuimage import progress
+from gpuimage.image import manifest as manifests
+from gpuimage.image import parts, squashfs
+from gpuimage.image.assemble import assemble
+from gpuimage.image.manifest import Manifest
+from gpuimage.image.parts import Part
+
+_PYTHON_37 = 3392  # from this magic number on, bytecode has flags before its source's time
+
+
+def settle(tree: Path) -> None:
+    """Make an unpacked image fit for reading and for packing."""
+    tree.chmod(0o755)
+    for name in parts.walk(tree):  # it enters a folder only after naming it
+        path = tree / name
+        mode = path.lstat().st_mode
+        needed = 0o700 if stat.S_ISDIR(mode) else 0o600  # /etc/shadow may have no permission at all
+        if not stat.S_ISLNK(mode) and mode & needed != needed:
+            path.chmod(stat.S_IMODE(mode) | needed)
+        if stat.S_ISREG(mode) and name.endswith(".pyc") and path.parent.name == "__pycache__":
+            _redate(path)
+
+
+def write_sif(
+    trees: Iterable[Path],
+    path: Path,
+    manifest: Manifest,
+    labels: Mapping[str, str],
+    *,
+    definition: str = "",
+    compression: str = "gzip",
+) -> list[Part]:
+    """Later trees lie over earlier ones, so nothing is ever written through an image's links."""
+    attributes = {"labels": dict(labels), "deffile": definition}
+    inspected = {"data": {"attributes": attributes}, "type": "container"}
+    documents = {
+        manifests.OBJECT_NAME: manifest.to_json(),
+        "inspect-metadata.json": json.dumps(inspected),
+    }
+    documents |= {"definition": definition} if definition else {}
+    with progress.step("writing the SIF"):
+        pieces = [parts.pack(tree, tree.with_suffix(".part"), compression) for tree in trees]
+        assemble(pieces, path, compression, documents)
+    return pieces
+
+
+def _redate(bytecode: Path) -> None:
+    """Packing gives all files one time. Bytecode that names another is compiled at each import."""
+    source = bytecode.parent.with_name(bytecode.name.partition(".")[0] + ".py")
+    with suppress(OSError, struct.error), bytecode.open("r+b") as file:
+        magic, *fields = struct.unpack("<H2x2I", file.read(12))
+        is_old = magic < _PYTHON_37
+        if (is_old or fields[0] == 0) and abs(fields[not is_old] - source.lstat().st_mtime) <= 1:
+            file.seek(4 if is_old else 8)
+            file.write(struct.pack("<I", squashfs.TIME))
