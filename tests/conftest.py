@@ -11,7 +11,7 @@ from support.cli import Cli, need
 from support.driver import PretendDriver
 from support.images import adopt
 
-pytest_plugins = ["support.slurm"]
+pytest_plugins = ["support.shipping", "support.slurm"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

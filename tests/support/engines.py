@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 import shutil
 import ssl
 import subprocess
@@ -13,8 +14,12 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import rattler
 import requests
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
+from gpuimage.sources import CHANNEL, Sources
+from gpuimage.spec.site import Site
 from support.cli import need
 
 # What a shell script, micromamba and apt need; dpkg adds what these depend on.
@@ -52,6 +57,17 @@ class Engine:
         )
         assert status in (None, result.returncode), result.stdout + result.stderr
         return result
+
+
+INVENTORY = """
+import glob, json, os, sys
+found = glob.glob(sys.prefix + "/conda-meta/*.json")
+found += glob.glob(sys.prefix + "/lib/python*/site-packages/*.dist-info")
+names = ("PATH", "PYTHONNOUSERSITE", "CUDA_HOME", "XLA_FLAGS", "GREETING")
+packages = sorted({os.path.basename(path).lower() for path in found})
+print(json.dumps({"packages": packages, "env": {name: os.environ.get(name) for name in names}}))
+"""
+"""A Python program that prints what an image really holds, so that builders can be compared."""
 
 
 @contextmanager
@@ -105,11 +121,20 @@ def podman(folder):
         engine("rm", "--all", "--force", "--time", "0", status=None)
 
 
-def write_base(archive, extras=None):
-    """A small Debian, from this machine's own packages. It has no micromamba, and trusts no CA.
+def serve_base(registry, name, extras=None):
+    """Push a small Debian, made of this machine's own packages, and return its reference.
 
-    `extras` maps further paths in the image to the host's files.
+    It has no micromamba, and trusts no CA. `extras` maps further paths in the image to the host's files.
     """
+    need(shutil.which("skopeo"), "skopeo is not installed")
+    archive, reference = registry.folder / f"{name}.tar.gz", f"{registry.host}/{name}:1"
+    _write_base(archive, extras or {})
+    copy = ["skopeo", "copy", "--quiet", "--dest-tls-verify=false"]
+    subprocess.run([*copy, f"tarball:{archive}", f"docker://{reference}"], check=True)
+    return reference
+
+
+def _write_base(archive, extras):
     need(shutil.which("dpkg-query"), "the base image is made of Debian's packages")
     packages = _with_dependencies(_BASE_PACKAGES)
     listed = _dpkg("--listfiles", *packages).splitlines()
@@ -119,13 +144,18 @@ def write_base(archive, extras=None):
     status = archive.with_suffix(".status")
     status.write_text(_dpkg("--status", *packages))
     accounts = {f"/etc/{n}": f"/usr/share/base-passwd/{n}.master" for n in ("passwd", "group")}
-    with tarfile.open(archive, "w") as tar:
+    with tarfile.open(archive, "w:gz", compresslevel=1) as tar:
         real = (Path(os.path.realpath(Path(name).parent), Path(name).name) for name in wanted)
         for path in sorted({path for path in real if os.path.lexists(path) and path.name}):
-            tar.add(path, recursive=False)
-        for name, source in {"/var/lib/dpkg/status": status, **accounts, **(extras or {})}.items():
+            tar.add(path, recursive=False, filter=_owned_by_root)
+        for name, source in {"/var/lib/dpkg/status": status, **accounts, **extras}.items():
             tar.add(os.path.realpath(source), name)
-    return archive
+
+
+def _owned_by_root(entry):
+    """`unshare --map-root-user` knows no other owner."""
+    entry.uid = entry.gid = 0
+    return entry
 
 
 def _with_dependencies(names):
@@ -148,6 +178,19 @@ def _is_reading(name):
 
 def _dpkg(*words):
     return subprocess.run(["dpkg-query", *words], capture_output=True, text=True, check=True).stdout
+
+
+def upstreams():
+    """Where this machine gets each kind of package."""
+    origin = Sources.of(Site())
+    debian = Path("/etc/apt/sources.list.d/debian.sources").read_text()
+    apt = re.search(r"^URIs: (\S+)", debian, re.MULTILINE)[1]
+    return {
+        "conda": rattler.Channel(origin.mirrors.get("conda", CHANNEL)).base_url.rstrip("/"),
+        "pypi": origin.mirrors.get("pypi", PYPI_SIMPLE_ENDPOINT).rstrip("/"),
+        "apt": apt,
+        "apt-security": f"{apt}-security",
+    }
 
 
 @contextmanager
