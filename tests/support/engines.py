@@ -121,7 +121,7 @@ def podman(folder):
         engine("rm", "--all", "--force", "--time", "0", status=None)
 
 
-def serve_base(registry, name, extras=None):
+def serve_base(registry, name, extras=None, layers=()):
     """Push a small Debian, made of this machine's own packages, and return its reference.
 
     It has no micromamba, and trusts no CA. `extras` maps further paths in the image to the host's files.
@@ -130,7 +130,8 @@ def serve_base(registry, name, extras=None):
     archive, reference = registry.folder / f"{name}.tar.gz", f"{registry.host}/{name}:1"
     _write_base(archive, extras or {})
     copy = ["skopeo", "copy", "--quiet", "--dest-tls-verify=false"]
-    subprocess.run([*copy, f"tarball:{archive}", f"docker://{reference}"], check=True)
+    source = ":".join(map(str, ["tarball", archive, *layers]))
+    subprocess.run([*copy, source, f"docker://{reference}"], check=True)
     return reference
 
 
@@ -194,7 +195,7 @@ def upstreams():
 
 
 @contextmanager
-def mirror(upstreams, certificate, login):
+def mirror(upstreams, ca, login):
     """An HTTPS server on loopback that passes /KIND/... on to `upstreams[KIND]`.
 
     It yields its address, with the login in it, and the list of the paths that it has served.
@@ -226,7 +227,7 @@ def mirror(upstreams, certificate, login):
             pass
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, certificate.with_suffix(".key"))
+    context.load_cert_chain(ca.with_name("tls.crt"), ca.with_name("tls.key"))
     with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -37,8 +37,8 @@ def registry(folder, *, tls=False, login=None):
         "storage": {"filesystem": {"rootdirectory": str(folder / "data")}},
         "http": {"addr": f"127.0.0.1:{port}"},
     }
-    if tls:
-        config["http"]["tls"] = _certificate(folder)
+    if ca := private_ca(folder) if tls else None:
+        config["http"]["tls"] = {"certificate": f"{folder}/tls.crt", "key": f"{folder}/tls.key"}
     if login:
         need(shutil.which("htpasswd"), "htpasswd is not installed")
         subprocess.run(["htpasswd", "-Bbc", folder / "users", *login], check=True)
@@ -57,7 +57,7 @@ def registry(folder, *, tls=False, login=None):
             assert server.poll() is None, (folder / "log").read_text()
             assert time.monotonic() < deadline, "the registry did not start"
             time.sleep(0.02)
-        yield Registry(f"127.0.0.1:{port}", folder, folder / "tls.crt" if tls else None)
+        yield Registry(f"127.0.0.1:{port}", folder, ca)
     finally:
         server.kill()
         server.wait()
@@ -73,12 +73,16 @@ def _listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def _certificate(folder):
-    """A self-signed one, for 127.0.0.1 and for the name that a test's proxy leads there."""
+def private_ca(folder):
+    """Make an authority, and return its certificate. Beside it lie `tls.crt` and `tls.key`, which
+    it issued for 127.0.0.1 and for the name that a test's proxy leads there.
+    """
     need(shutil.which("openssl"), "openssl is not installed")
-    certificate, key = str(folder / "tls.crt"), str(folder / "tls.key")
-    command = ["openssl", "req", "-x509", "-nodes", "-days", "2", "-subj", "/CN=test registry"]
-    command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"]
-    command += ["-addext", "subjectAltName=IP:127.0.0.1,DNS:registry.test"]
-    subprocess.run([*command, "-out", certificate, "-keyout", key], check=True, capture_output=True)
-    return {"certificate": certificate, "key": key}
+    issued = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
+    issued += ["-addext", "subjectAltName=IP:127.0.0.1,DNS:registry.test"]
+    for name, options in (("ca", ["-addext", "keyUsage=keyCertSign"]), ("tls", issued)):
+        command = ["openssl", "req", "-x509", "-nodes", "-days", "2", "-subj", f"/CN=test {name}"]
+        command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", *options]
+        command += ["-out", f"{name}.crt", "-keyout", f"{name}.key"]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    return folder / "ca.crt"

@@ -10,7 +10,7 @@ from typing import BinaryIO, TypeVar
 
 import requests
 
-from gpuimage import download, sources
+from gpuimage import download, files, sources
 from gpuimage.errors import Failure
 from gpuimage.progress import Advance
 from gpuimage.registry import oci, transport
@@ -75,8 +75,7 @@ class Repository:
         name, received = str(self.reference), 0
 
         def get(headers: Mapping[str, str]) -> requests.Response:
-            response = self._request("GET", f"{self._url}/blobs/{blob.digest}", headers)
-            return response if response.status_code == 416 else self._expect(response)
+            return self._expect(self._request("GET", f"{self._url}/blobs/{blob.digest}", headers))
 
         def count(amount: int) -> None:
             nonlocal received
@@ -88,7 +87,10 @@ class Repository:
                 )
             advance(amount)
 
-        if partial.exists() and partial.stat().st_size > blob.size:
+        if partial.exists() and partial.stat().st_size >= blob.size:
+            if files.sha256(partial) == blob.sha256:
+                advance(blob.size)
+                return
             partial.unlink()
         try:
             download.fetch(get, partial, blob.sha256, name, count)
