@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gpuimage import files, limits, paths, progress
 from gpuimage.errors import Failure
+from gpuimage.image import sif
 from gpuimage.image.store import Image
 from gpuimage.runtime import fetch
 from gpuimage.sources import Sources
@@ -42,7 +43,7 @@ except ModuleNotFoundError:
 def write(image: Image, folder: Path, site: Site) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise Failure(f"{folder} exists", "remove it, or name another folder with --output")
-    _ = image.manifest
+    sif.root(image.path)
     limits.require_room({folder.parent: image.path.stat().st_size + 1_200_000_000})
     draft = folder.with_name(f".{folder.name}.{files.unique_name()}")
     try:
@@ -59,8 +60,10 @@ def write(image: Image, folder: Path, site: Site) -> None:
 
 
 def _add_tools(tools: Path, origin: Sources) -> None:
-    # Apptainer finds its helpers from its own place only if it was built for another prefix.
-    fetch.install((*fetch.SPECS, "python=3.11"), tools, origin, glibc=_OLDEST_GLIBC, prefix="/usr")
+    # Python and Apptainer find their files from their own place. The prefix that is written into
+    # the packages is one that no host has, so that nothing of a host's is taken in their stead.
+    specs = (*fetch.SPECS, "python=3.11")
+    fetch.install(specs, tools, origin, glibc=_OLDEST_GLIBC, prefix="/nonexistent")
     for name in _UNUSED:
         files.remove_tree(tools / name)
     for link in [path for path in tools.rglob("*") if path.is_symlink() and not path.is_file()]:
