@@ -23,6 +23,14 @@ FOUND = DOCS / "catalogue.json"
 CARDS = ("K80", "M60", "P100", "V100", "T4", "A100", "A40", "L40S", "H100", "B200", "RTX 5090")
 WORDS = {"runs": "yes", "jit": "JIT", "unknown": "?", "fails": "-"}
 
+# `torch.compile` needs a C++ compiler and Python's headers, on the CPU as on a GPU.
+TORCH_EXERCISE = """
+import torch
+if hasattr(torch, "compile"):
+    assert torch.compile(lambda x: x * 2 + 1)(torch.ones(3)).sum() == 9
+print(torch._C._cuda_getArchFlags())
+"""
+
 
 def examine(name: str, push_to: str | None) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
@@ -39,9 +47,12 @@ def examine(name: str, push_to: str | None) -> dict[str, Any]:
         gpuimage("build", name)
         print(gpuimage("selftest", "--image", name, "--cpu"), file=sys.stderr)
         image = json.loads(gpuimage("inspect", name, "--json"))
+        kept = {key: image[key] for key in ("frameworks", "python", "cuda", "cudnn", "code")}
+        if "torch" in image["frameworks"]:
+            listed = gpuimage("run", "--image", name, "--cpu", "python", "-c", TORCH_EXERCISE)
+            kept["torch_lists"] = listed.split()
         if push_to:
             gpuimage("push", name, f"oras://{push_to}/{name}:latest")
-        kept = {key: image[key] for key in ("frameworks", "python", "cuda", "cudnn", "code")}
         return kept | {"bytes": os.path.getsize(image["path"])}
 
 

@@ -10,8 +10,9 @@ from gpuimage import files
 from support.cli import Cli, need
 from support.driver import PretendDriver
 from support.images import adopt
+from support.server import Server
 
-pytest_plugins = ["support.shipping", "support.slurm"]
+pytest_plugins = ["support.importing", "support.shipping", "support.slurm"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -86,3 +87,23 @@ def driver(shared):
     need(shutil.which("gcc"), "the stand-in driver needs gcc")
     (shared / "driver").mkdir()
     return PretendDriver(shared / "driver")
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture
+def project(equipped, builder):
+    """Writes the user's recipe. It starts from `small`'s lock, so conda's part stands."""
+    shutil.copy(builder.folder / "small.lock", equipped.folder / "gpuimage.lock")
+    return lambda text="": equipped.write("gpuimage.toml", f'python = "3.11"\n{text}\n')
+
+
+@pytest.fixture
+def elsewhere():
+    """A folder outside /tmp, which the runtime would bind by itself."""
+    with tempfile.TemporaryDirectory(dir="/srv" if os.getuid() == 0 else Path.home()) as folder:
+        yield Path(folder)

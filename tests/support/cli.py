@@ -11,6 +11,7 @@ import pytest
 
 REPO = Path(__file__).parents[2]
 GPUIMAGE = str(Path(sys.executable).with_name("gpuimage"))
+NO_NETWORK = ("unshare", "--user", "--map-current-user", "--net")
 NOT_OURS = ("GPUIMAGE_", "SLURM_", "CUDA_", "APPTAINER", "SINGULARITY", "XDG_", "PYTHONPATH")
 
 
@@ -24,6 +25,7 @@ def need(condition, why):
 class Cli:
     folder: Path
     env: dict
+    command: tuple = (GPUIMAGE,)
 
     @classmethod
     def in_folder(cls, base, cache=None):
@@ -45,7 +47,7 @@ class Cli:
     def __call__(self, *words, status=0, env=None, stdin="", cwd=None, before=()):
         """Run it and check its status (None takes any). `before` is a wrapping command."""
         result = subprocess.run(
-            [*map(str, before), GPUIMAGE, *map(str, words)],
+            [*map(str, before), *self.command, *map(str, words)],
             env=self.env | (env or {}),
             cwd=cwd or self.folder,
             input=stdin,
@@ -66,7 +68,7 @@ class Cli:
         return json.loads(self(*words, "--json", **options).stdout)
 
     def start(self, *words, **options):
-        command = [GPUIMAGE, *map(str, words)]
+        command = [*self.command, *map(str, words)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(command, env=self.env, cwd=self.folder, **pipes | options)
 

@@ -117,6 +117,8 @@ def _driver_finding(cuda: str, driver: str | None) -> Finding:
 
 def _limit_findings(product: str, version: str, capability: str) -> Iterator[Finding]:
     row = facts.row_for(product.lower(), version)
+    if "." not in version and "." in (since := row[product.lower()]):
+        version = f"{since} or later"  # a bare major version stands for its newest release
     if not at_least(capability, row["oldest_gpu"]):
         yield "fails", f"{product} {version} needs compute capability {row['oldest_gpu']} or newer"
     elif row["hard_limit"] and not at_least(row["hard_limit"], capability):

@@ -41,6 +41,8 @@ def check_framework(name: str) -> None:
 def check_libraries(*names: str) -> None:
     for name in names:
         ctypes.CDLL(name)
+    for link in glob.glob("/usr/local/cuda/*") + glob.glob("/usr/local/cuda/nvvm/*"):
+        os.stat(link)
     # From version 8, cuDNN is a front for further libraries that it opens on first use.
     with open("/proc/self/maps") as maps:
         fronts = {line.split()[-1] for line in maps if "/libcudnn.so" in line}

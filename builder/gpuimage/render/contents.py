@@ -123,8 +123,9 @@ class Contents:
 
     def _verification(self) -> Mapping[str, object]:
         stack = self.lock.stack
+        has_verbs = any(package.name == "rdma-core" for package in self.lock.conda)
         return {
             "frameworks": list(stack.frameworks) or ["cuda"] * (stack.supplier == "conda"),
-            "libraries": stack.libraries,
+            "libraries": [*stack.libraries, *["libibverbs.so.1"] * has_verbs],
             "packages": self.lock.requested,
         }

@@ -10,8 +10,7 @@ from gpuimage.compat import versions
 from gpuimage.compat.verdict import Gpu, Verdict, judge
 from gpuimage.errors import Failure, choices
 from gpuimage.layers import LAYERS, flux, nvidia
-from gpuimage.layers.base import Wish
-from gpuimage.resolve.catalog import Indexes
+from gpuimage.layers.base import Catalog, Wish
 from gpuimage.resolve.request import Request
 from gpuimage.spec.lock import Stack
 
@@ -23,7 +22,7 @@ class NothingFits(Failure):
     """If the recipe pins its versions: the GPUs that those do serve."""
 
 
-def pinned(request: Request, catalog: Indexes) -> list[Stack]:
+def pinned(request: Request, catalog: Catalog) -> list[Stack]:
     """Every stack that has what the request pins. There is at least one."""
     stacks = _combinations(request, catalog)
     for layer in ("cuda", "cudnn", "python"):
@@ -65,25 +64,32 @@ def fitting(stacks: Sequence[Stack], gpus: Sequence[Gpu]) -> list[Stack]:
 
 
 def nothing_fits(
-    request: Request, stacks: Sequence[Stack], gpus: Sequence[Gpu], catalog: Indexes
+    request: Request, stacks: Sequence[Stack], gpus: Sequence[Gpu], catalog: Catalog
 ) -> NothingFits:
     verdicts = [judge(stacks[0].needs, gpu) for gpu in gpus]
     worst = max(verdicts, key=lambda verdict: verdict.rank)
     names = " and ".join(dict.fromkeys(gpu.name for gpu in gpus))
     error = NothingFits(
         f"no build of {_subject(request)} runs on {names}. {worst.sentence(str(stacks[0]))}",
-        _nearest(request, stacks, gpus, catalog),
+        nearest(request, stacks, gpus, catalog),
     )
     if request.cuda or all(request.frameworks.values()):
         error.served_by_pins = [verdict.gpu for verdict in verdicts if not verdict.fails]
     return error
 
 
-def _nearest(
-    request: Request, stacks: Sequence[Stack], gpus: Sequence[Gpu], catalog: Indexes
+def nearest(
+    request: Request,
+    stacks: Sequence[Stack],
+    gpus: Sequence[Gpu],
+    catalog: Catalog,
+    *,
+    any_index: bool = True,
 ) -> str:
+    """Advice: what comes closest to these stacks, and does run on the GPUs."""
     unpinned = Request(dict.fromkeys(request.frameworks, SpecifierSet()), None, None, None, (), ())
     every = _combinations(unpinned, catalog, bare_cuda=True)
+    every = [stack for stack in every if any_index or not stack.index]
     if near := fitting(every, gpus):
         best = min(near, key=lambda stack: _distance(stack, stacks[0], gpus))
         return f"{best} runs there: gpuimage build {_flags(best)}"
@@ -96,7 +102,7 @@ def _nearest(
     )
 
 
-def _combinations(request: Request, catalog: Indexes, *, bare_cuda: bool = False) -> list[Stack]:
+def _combinations(request: Request, catalog: Catalog, *, bare_cuda: bool = False) -> list[Stack]:
     if not request.frameworks:
         wish = Wish(cuda=request.cuda, cudnn=request.cudnn)
         with_cuda = bare_cuda or request.cuda or request.cudnn

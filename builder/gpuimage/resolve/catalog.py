@@ -41,22 +41,26 @@ class Indexes:
 
     def releases(self, project: str, wanted: SpecifierSet) -> list[Release]:
         pythons: dict[Version, set[str]] = defaultdict(set)
-        for name in self._files(project):
+        in_time = set()
+        for file in self._files(project):
             try:
-                _, version, _, tags = parse_wheel_filename(name)
+                _, version, _, tags = parse_wheel_filename(file.filename)
             except InvalidWheelFilename:
                 continue
             if version in wanted and not version.is_prerelease and not version.local:
                 pythons[version] |= {p for p in self.pythons if not tags.isdisjoint(wheels.tags(p))}
+                in_time |= {version} if conda.is_by(file.upload_time, self._uv.as_of) else set()
         return [
             Release(str(version), _newest_first(pythons[version]))
-            for version in sorted(pythons, reverse=True)
+            for version in sorted(in_time or (pythons if _pins(wanted) else ()), reverse=True)
             if pythons[version]
         ]
 
     def conda_releases(self, package: str, wanted: SpecifierSet) -> list[CondaRelease]:
         pythons: dict[tuple[str, str, str, str], set[str]] = defaultdict(set)
         for record in self._channel.records([package]):
+            if not (_pins(wanted) or conda.is_by(record.timestamp, self._uv.as_of)):
+                continue
             build = re.match(r"(cuda(\d+)(\d)).*py(\d)(\d+)", str(record.build))
             cudnn = re.search(r"\b(?:lib)?cudnn >=(\d+\.\d+)", " ".join(record.depends))
             if build and cudnn and wanted.contains(str(record.version)):
@@ -72,7 +76,7 @@ class Indexes:
             return None, None
         return nvidia.installed({package.name: package.version for package in resolved})
 
-    def _fetch_files(self, project: str) -> list[str]:
+    def _fetch_files(self, project: str) -> list[pypi_simple.DistributionPackage]:
         self._origin.require_network(f"choosing a release of {project} needs the package index")
         endpoint = self._origin.mirrors.get("pypi", pypi_simple.PYPI_SIMPLE_ENDPOINT)
         session = download.session(self._origin)
@@ -83,7 +87,12 @@ class Indexes:
             return []
         except requests.RequestException as error:
             raise Failure(f"cannot reach PyPI: {download.cause(error)}", NETWORK_HINT) from None
-        return [file.filename for file in page.packages if not file.is_yanked]
+        return [file for file in page.packages if not file.is_yanked]
+
+
+def _pins(wanted: SpecifierSet) -> bool:
+    """A pin holds even if its release is later than the recipe's date."""
+    return any(each.operator == "==" for each in wanted)
 
 
 def _newest_first(pythons: set[str]) -> tuple[str, ...]:

@@ -131,12 +131,28 @@ class PackageSolver:
             specs,
             glibc=GLIBC,
             cuda=cuda if self.stack.supplier == "conda" else None,
-            constraints=[*bounds, *limits],
+            constraints=[*bounds, *limits, *self._dated],
             prefer=self.previous.conda if self.previous else (),
         )
         packages = tuple(map(conda.as_package, records))
         self._require_own_frameworks(packages)
         return packages
+
+    @cached_property
+    def _dated(self) -> list[str]:
+        """Limits that keep the recipe's own Python packages from conda to their time."""
+        python = self.stack.pythons[0].replace(".", "")
+        limits = []
+        for spec in map(conda.parse_spec, self.request.conda if self.uv.as_of else ()):
+            then = [
+                record.version
+                for record in self.channel.records([str(spec.name.normalized)])
+                if re.search(rf"py({python}(?!\d)|h|_)", str(record.build))
+                and record.matches(spec)
+                and conda.is_by(record.timestamp, self.uv.as_of)
+            ]
+            limits += [f"{spec.name.normalized} <={max(then)}"] if then else []
+        return limits
 
     def _conda_specs(self, wheels: Sequence[Package]) -> list[str]:
         names = {wheel.name for wheel in wheels}
@@ -151,7 +167,7 @@ class PackageSolver:
         return [f"python={python}", *SYSTEM, *layered, *self.request.conda, *needed]
 
     def _digest(self, specs: Sequence[str]) -> str:
-        return files.fingerprint([sorted(specs), self.stack.cuda])[:16]
+        return files.fingerprint([sorted([*specs, *self._dated]), self.stack.cuda])[:16]
 
     def _require_own_frameworks(self, installed: Sequence[Package]) -> None:
         """A framework that conda brings in unasked is a CPU build."""

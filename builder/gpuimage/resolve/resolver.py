@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 from gpuimage import conda, console, hub, layers
 from gpuimage.compat import versions
 from gpuimage.compat.verdict import Gpu
-from gpuimage.errors import Conflict
+from gpuimage.errors import Conflict, Failure
 from gpuimage.layers import nvidia
 from gpuimage.resolve import candidates
 from gpuimage.resolve.packages import PackageSolver, Solution, WantsCondaBuild
 from gpuimage.resolve.request import Request, understand
-from gpuimage.resolve.wheels import WheelResolver
+from gpuimage.resolve.wheels import Unreachable, WheelResolver
 from gpuimage.sources import Sources
 from gpuimage.spec import local
 from gpuimage.spec.lock import Lock, Stack
@@ -42,7 +42,7 @@ class Resolver:
         self._recipe = recipe
         self._gpus = gpus
         self._origin = origin
-        self._previous = previous
+        self._previous = previous if previous and previous.as_of == recipe.as_of else None
         self._channel = conda.Channel(origin)
         self._uv = WheelResolver(origin, recipe.as_of)
         self._remarks: list[str] = []
@@ -59,6 +59,8 @@ class Resolver:
             request = request.with_framework(name)
         if needed:
             stack, solution = self._resolve(request)
+        if late := [p.name for p in solution.pip if p.name in self._uv.undated]:
+            self._remarks.append(f"later than as_of, as nothing earlier will do: {', '.join(late)}")
         for remark in self._remarks:
             console.say(remark)
         cuda, cudnn = nvidia.installed({p.name: p.version for p in solution.conda + solution.pip})
@@ -73,6 +75,7 @@ class Resolver:
             requested=(*request.names, *(p.name for p in solution.pip if p.source == "local")),
             inputs=inputs,
             models=models,
+            as_of=self._recipe.as_of,
             architectures=tuple(sorted(capabilities, key=versions.numbers)),
         )
 
@@ -95,15 +98,37 @@ class Resolver:
             raise candidates.nothing_fits(request, stacks, self._gpus, self._catalog)
         conflicts: list[Conflict] = []
         for stack in islice(self._worth_trying(request, fitting, conflicts), _MOST_STACKS):
-            for solver in self._by_python(request, stack, conflicts):
-                try:
-                    solution = solver.solve()
-                except Conflict as conflict:
-                    conflicts.append(conflict)
-                    continue
-                self._remarks = list(self._explain(solver.stack, stacks[0], conflicts))
-                return solver.stack, solution
+            try:
+                solved = self._solve(request, stack, conflicts)
+            except Unreachable as error:
+                if not stack.index:
+                    raise
+                raise self._without_index(request, stack, stacks[0], error) from None
+            if solved:
+                self._remarks = list(self._explain(solved[0], stacks[0], conflicts))
+                return solved
         raise Conflict(conflicts[0].message, conflicts[0].hint or "loosen or drop one of the pins")
+
+    def _solve(
+        self, request: Request, stack: Stack, conflicts: list[Conflict]
+    ) -> tuple[Stack, Solution] | None:
+        for solver in self._by_python(request, stack, conflicts):
+            try:
+                return solver.stack, solver.solve()
+            except Conflict as conflict:
+                conflicts.append(conflict)
+        return None
+
+    def _without_index(
+        self, request: Request, stack: Stack, newest: Stack, error: Unreachable
+    ) -> Failure:
+        verdict = candidates.objection(newest, self._gpus)
+        why = f"{verdict.sentence(str(newest))}. " if verdict else ""
+        other = candidates.nearest(request, [newest], self._gpus, self._catalog, any_index=False)
+        return Failure(
+            f"{why}{stack} is only on PyTorch's own index, and {error.message}",
+            f"set `pytorch` under [mirrors] in the site file. Without that index, {other}",
+        )
 
     def _kept_stack(self, request: Request) -> Stack | None:
         stack = self._previous and self._previous.stack
@@ -141,7 +166,9 @@ class Resolver:
         """The locked Python, else the newest for which the fewest packages lack a wheel."""
         locked = self._previous and self._previous.python
         incomplete = []
-        for python in sorted(stack.pythons, key=lambda python: python != locked):
+        for python in sorted(
+            stack.pythons, key=lambda each: (each != locked, self._lateness(each))
+        ):
             solver = self._solver(request, replace(stack, pythons=(python,)))
             try:
                 sources = sum(not package.is_wheel for package in solver.wheels_alone)
@@ -153,6 +180,11 @@ class Resolver:
             else:
                 yield solver
         yield from (solver for _, solver in sorted(incomplete, key=lambda pair: pair[0]))
+
+    def _lateness(self, python: str) -> int:
+        """The years by which a Python is too new for the recipe's date. 3.9 was usual by 2021."""
+        year = int((self._recipe.as_of or "9999")[:4])
+        return max(0, 2012 + versions.numbers(python)[1] - year)
 
     def _solver(self, request: Request, stack: Stack) -> PackageSolver:
         return PackageSolver(request, stack, self._previous, self._channel, self._uv)

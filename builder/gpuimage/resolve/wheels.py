@@ -34,10 +34,16 @@ class Own(NamedTuple):
     digest: str
 
 
+class Unreachable(Failure):
+    """An index did not answer, or not as an index should."""
+
+
 class WheelResolver:
     def __init__(self, origin: Sources, as_of: str | None) -> None:
         self._origin = origin
-        self._as_of = as_of
+        self.as_of = as_of
+        self.undated: set[str] = set()
+        """The packages of the last resolution for which no release up to `as_of` would do."""
 
     def resolve(
         self,
@@ -58,7 +64,7 @@ class WheelResolver:
             )
             (folder / "constraints.txt").write_text("\n".join(constraints))
             (folder / "pylock.toml").write_text(_preferences(prefer))
-            self._compile(folder, python, index)
+            self._compile_dated(folder, python, index)
             resolved = tomllib.loads((folder / "pylock.toml").read_text()).get("packages", [])
         links = {canonicalize_name(r.name): r.url for r in map(Requirement, requirements) if r.url}
         earlier = {(package.name, package.version): package for package in prefer}
@@ -68,6 +74,18 @@ class WheelResolver:
             for entry in resolved
         )
 
+    def _compile_dated(self, folder: Path, python: str, index: str | None) -> None:
+        """The date is for what is left open: it gives way to a pin, and to what that pin needs."""
+        self.undated = set()
+        while True:
+            try:
+                return self._compile(folder, python, index)
+            except Conflict as conflict:
+                late = set(re.findall(r"`(\S+)` was filtered by `exclude-newer`", conflict.message))
+                if late <= self.undated or "no wheels with a matching" in conflict.message:
+                    raise
+                self.undated |= late
+
     def _compile(self, folder: Path, python: str, index: str | None) -> None:
         command = [
             *(uv.find_uv_bin(), "pip", "compile", "--quiet", "requirements.in"),
@@ -75,9 +93,12 @@ class WheelResolver:
             *("--python", sys.executable, "--python-version", f"{python}.99"),
             *("--python-platform", f"x86_64-manylinux_{GLIBC.replace('.', '_')}"),
             *("--cache-dir", str(paths.cache() / "uv")),
-            *(["--exclude-newer", f"{self._as_of}T23:59:59Z"] if self._as_of else []),
             *(["--offline"] if self._origin.offline else []),
         ]
+        if self.as_of:  # source packages are read with this Python, which old setuptools predate
+            command += ["--exclude-newer", f"{self.as_of}T23:59:59Z"]
+            for name in sorted({"setuptools", "wheel", *self.undated}):
+                command += ["--exclude-newer-package", f"{name}=false"]
         env = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
         env |= self._origin.uv_variables(index)
         if self._origin.ca_bundle:
@@ -95,7 +116,7 @@ class WheelResolver:
         detail = textwrap.indent(output.removeprefix("error: ").strip()[-3000:], "  ")
         if "No solution found" in output or "Failed to build" in output:
             return Conflict(f"the pip packages do not resolve on Python {python}:\n{detail}")
-        return Failure(f"resolving the pip packages failed:\n{detail}", NETWORK_HINT)
+        return Unreachable(f"resolving the pip packages failed:\n{detail}", NETWORK_HINT)
 
 
 @cache

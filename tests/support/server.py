@@ -1,0 +1,74 @@
+"""A web server on loopback that can misbehave, and a package index of tiny wheels on top of it."""
+
+import hashlib
+import io
+import re
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Server(ThreadingHTTPServer):
+    """Serves `files`. Each of `faults` spoils one answer: `cut`, `stall`, `whole` or a status."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.files, self.faults, self.asked = {}, [], []
+        self.closing = threading.Event()
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def server_close(self):
+        self.closing.set()
+        self.shutdown()
+        super().server_close()
+
+    def publish(self, name, version, sources=None, *, requires=(), tag="py3-none-any", at=""):
+        """Add a wheel to the index at `at`."""
+        stem = f"{name.replace('-', '_')}-{version}"
+        file, content = f"{stem}-{tag}.whl", _wheel(name, version, stem, sources, requires, tag)
+        self.files[f"/files/{file}"] = content
+        link = f'<a href="/files/{file}#sha256={hashlib.sha256(content).hexdigest()}">{file}</a>\n'
+        self.files[f"{at}/{name}/"] = self.files.get(f"{at}/{name}/", b"") + link.encode()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server = self.server
+        server.asked.append((self.path, self.headers["Range"]))
+        fault = server.faults.pop(0) if server.faults else None
+        body = server.files.get(self.path.replace("%2B", "+"))
+        if body is None or isinstance(fault, int):
+            self.send_error(fault if isinstance(fault, int) else 404)
+            return
+        start = fault != "whole" and re.fullmatch(r"bytes=(\d+)-", self.headers["Range"] or "")
+        body = body[int(start[1]) :] if start else body
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Type", "text/html")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if fault == "stall":
+            server.closing.wait(60)
+        elif self.command == "GET":
+            self.wfile.write(body[: len(body) // 2] if fault == "cut" else body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+def _wheel(name, version, stem, sources, requires, tag):
+    metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"]
+    texts = dict(sources or {f"{name.replace('-', '_')}.py": f"VERSION = {version!r}\n"}) | {
+        f"{stem}.dist-info/METADATA": "".join(
+            metadata + [f"Requires-Dist: {r}\n" for r in requires]
+        ),
+        f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+    }
+    record = f"{stem}.dist-info/RECORD"
+    texts[record] = "".join(f"{path},,\n" for path in [*texts, record])
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for path, text in texts.items():
+            archive.writestr(zipfile.ZipInfo(path), text)
+    return content.getvalue()
