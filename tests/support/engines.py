@@ -124,7 +124,7 @@ def podman(folder):
 def serve_base(registry, name, extras=None, layers=()):
     """Push a small Debian, made of this machine's own packages, and return its reference.
 
-    It has no micromamba, and trusts no CA. `extras` maps further paths in the image to the host's files.
+    It has no micromamba, and trusts no CA. `extras` maps further paths to the host's files.
     """
     need(shutil.which("skopeo"), "skopeo is not installed")
     archive, reference = registry.folder / f"{name}.tar.gz", f"{registry.host}/{name}:1"
@@ -200,17 +200,19 @@ def mirror(upstreams, ca, login):
 
     It yields its address, with the login in it, and the list of the paths that it has served.
     """
-    served = []
+    served, session = [], requests.Session()
     expected = "Basic " + base64.b64encode(login.encode()).decode()
 
     class Relay(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
         def do_GET(self):
             kind, _, rest = self.path[1:].partition("/")
             status, content, content_type = 401, b"", "text/plain"
             if self.headers["Authorization"] == expected:
                 status = 404
                 if kind in upstreams:
-                    reply = requests.request(self.command, f"{upstreams[kind]}/{rest}", timeout=120)
+                    reply = session.request(self.command, f"{upstreams[kind]}/{rest}", timeout=120)
                     status, content = reply.status_code, reply.content
                     content_type = reply.headers.get("Content-Type", content_type)
                     served.append(self.path)
@@ -229,6 +231,7 @@ def mirror(upstreams, ca, login):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(ca.with_name("tls.crt"), ca.with_name("tls.key"))
     with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as server:
+        server.socket.listen(128)
         server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
