@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 from collections.abc import Coroutine, Iterable, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -94,6 +95,11 @@ def parse_spec(spec: str) -> rattler.MatchSpec:
 
 def name_of(spec: str) -> str:
     return str(parse_spec(spec).name.normalized)
+
+
+def is_by(upload: datetime | None, day: str | None) -> bool:
+    """Whether a file had been uploaded by the end of a day. Only very old ones have no time."""
+    return not (upload and day) or upload.date().isoformat() <= day
 
 
 def as_package(record: Record) -> Package:

@@ -108,6 +108,7 @@ class Lock:
     inputs: Mapping[str, str] = field(default_factory=dict)
     """Digests of the user's own files, by the paths that the recipe gives."""
     models: tuple[Model, ...] = ()
+    as_of: str | None = None
     platform: str = PLATFORM
 
     @property
@@ -183,6 +184,7 @@ def _lock(table: Table) -> Lock:
             Model(*map(each.required, Model.__dataclass_fields__))
             for each in table.tables("models", Model.__dataclass_fields__)
         ),
+        as_of=table.text("as_of"),
         platform=table.choice("platform", [PLATFORM]) or PLATFORM,
     )
 
