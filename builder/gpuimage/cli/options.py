@@ -25,8 +25,11 @@ def add_recipe(parser: ArgumentParser) -> None:
         metavar="RECIPE",
         help="a shipped recipe's name, or a file (default: the nearest gpuimage.toml)",
     )
-    group = parser.add_argument_group("layers", "These change the recipe for this command alone.")
-    add = group.add_argument
+    add_layers(parser, "These change the recipe for this command alone.")
+
+
+def add_layers(parser: ArgumentParser, description: str) -> None:
+    add = parser.add_argument_group("layers", description).add_argument
     add(
         "--framework",
         metavar="NAME[==VERSION]",
@@ -39,7 +42,7 @@ def add_recipe(parser: ArgumentParser) -> None:
     add("--python", metavar="VERSION")
     add("--pip", action="append", default=[], metavar="SPEC", help="a package from PyPI")
     add("--conda", action="append", default=[], metavar="SPEC", help="a package from conda-forge")
-    add("--as-of", metavar="DATE", help="take no PyPI release from after this day")
+    add("--as-of", metavar="DATE", help="take unpinned packages as they were on this day")
     add("--name", help="the image's name")
 
 

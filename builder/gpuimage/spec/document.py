@@ -29,6 +29,8 @@ def read_text(path: Path) -> str:
 
 
 def _decode(raw: bytes) -> str:
+    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return raw.decode("utf-32", "ignore")
     whole = raw[: len(raw) // 2 * 2]  # Unix tools add one stray newline byte to UTF-16
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return whole.decode("utf-16", "replace")
@@ -45,7 +47,7 @@ def _decode(raw: bytes) -> str:
 def parse_toml(text: str, where: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text, parse_float=str)  # `python = 3.10` is not 3.1
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:  # also for a number with thousands of digits
         raise Failure(
             f"{where} is not valid TOML: {error}", 'text needs straight quotes: cuda = "12.4"'
         ) from None

@@ -1,0 +1,62 @@
+"""The frameworks' releases as `data/` lists them, for a judgement that needs no network."""
+
+import csv
+from functools import cache, cached_property
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from gpuimage.compat.facts import Row
+from gpuimage.compat.versions import numbers
+from gpuimage.layers.base import CondaRelease, Release
+
+
+class Listed:
+    """A `Catalog` for the layers."""
+
+    @cached_property
+    def pythons(self) -> tuple[str, ...]:
+        newest = max((row["newest_python"] for row in _table("releases")), key=numbers)
+        return _pythons({"oldest_python": "3.6", "newest_python": newest})
+
+    def releases(self, project: str, wanted: SpecifierSet) -> list[Release]:
+        found = [
+            Release(version, _pythons(row))
+            for row in _table("releases")
+            if row["project"] == project
+            for version in wanted.filter(row["versions"].split())
+        ]
+        return sorted(found, key=lambda release: Version(release.version), reverse=True)
+
+    def conda_releases(self, package: str, wanted: SpecifierSet) -> list[CondaRelease]:
+        return [
+            CondaRelease(version, _pythons(row), row["build"], row["cuda"], row["cudnn"])
+            for row in _table("conda_releases")
+            if row["package"] == package
+            for version in wanted.filter(row["versions"].split())
+        ]
+
+    def cuda_of(self, requirement: str, python: str) -> tuple[str | None, str | None]:
+        return None, None
+
+
+def release_day(framework: str, version: str) -> str | None:
+    """About when a framework's release came out: the day of the last one like it."""
+    rows = (row for row in _table("releases") if row["project"].startswith(framework))
+    return next((row["released"] for row in rows if version in row["versions"].split()), None)
+
+
+def last_day() -> str:
+    return max(row["released"] for row in _table("releases"))
+
+
+@cache
+def _table(name: str) -> list[Row]:
+    lines = (Path(__file__).parent / "data" / f"{name}.csv").read_text("utf-8").splitlines()
+    return list(csv.DictReader(line for line in lines if not line.startswith("#")))
+
+
+def _pythons(row: Row) -> tuple[str, ...]:
+    oldest, newest = (numbers(row[key])[1] for key in ("oldest_python", "newest_python"))
+    return tuple(f"3.{minor}" for minor in range(newest, oldest - 1, -1))
