@@ -6,7 +6,7 @@ set -euo pipefail
 
 groups=(  # one call for each: together they conflict
     "gcc libc6-dev git python3 python3-venv"
-    "slurmctld slurmd slurm-client munge"
+    "slurmctld slurmd slurm-client munge iproute2 mmdebstrap"
     "lmod"
     "docker-registry apache2-utils skopeo"
     "docker.io podman runc"

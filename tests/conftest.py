@@ -12,7 +12,7 @@ from support.driver import PretendDriver
 from support.images import adopt
 from support.server import Server
 
-pytest_plugins = ["support.importing", "support.shipping", "support.condor", "support.slurm"]
+pytest_plugins = ["support.importing", "support.shipping", "support.slurm", "support.condor"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -10,6 +10,7 @@ import shlex
 import shutil
 import subprocess
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,15 +52,14 @@ PartitionName=gpu Nodes=n[1-3] Default=YES
 PartitionName=ampere Nodes=n2
 """
 _START = """\
-ip link set lo up && hostname localhost || exit
-ip address add 127.0.0.2/8 dev lo  # without a second address, glibc resolves no name
 munged --force --socket="$PWD/munge.socket" --key-file="$PWD/munge.key" \
     --pid-file="$PWD/munge.pid" --log-file="$PWD/munge.log" --seed-file="$PWD/munge.seed" || exit
 slurmctld -D &
-for node; do slurmd -D -N "$node" & done
-touch started
+for node in n?; do slurmd -D -N "$node" & done
 wait
 """
+# Without a second address, glibc resolves no name.
+_LOOPBACK = "ip link set lo up && ip address add 127.0.0.2/8 dev lo && hostname localhost"
 
 
 def until(condition, what, patience=180):
@@ -68,6 +68,31 @@ def until(condition, what, patience=180):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.1)
     return found
+
+
+@contextmanager
+def isolated(script, folder, env):
+    """Run a script in namespaces of its own. Yield the command that enters its network."""
+    apart = ["unshare", "--net", "--uts", "--pid", "--mount-proc", "--kill-child"]
+    script = f"{_LOOPBACK} && touch started || exit\n{script}\nexit"
+    process = subprocess.Popen(
+        ["setpriv", "--pdeathsig=KILL", *apart, "bash", "-c", script],
+        env=env,
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+    )
+    try:
+        until(lambda: (folder / "started").exists() or process.poll() is not None, "namespaces")
+        assert process.poll() is None
+        yield f"nsenter --target={process.pid} --net --uts"
+    finally:
+        process.kill()
+        process.wait()
+
+
+def write_script(path, body):
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
 
 
 @dataclass
@@ -118,32 +143,19 @@ def slurm_cluster(shared, driver):
     folder = shared / "slurm"
     _configure(folder, f"{driver.folder}:{path}")
     env = {"PATH": f"{folder}/bin:{path}", "SLURM_CONF": str(folder / "slurm.conf")}
-    apart = ["unshare", "--net", "--uts", "--pid", "--mount-proc", "--kill-child"]
-    with (folder / "log").open("w") as log:
-        cluster = subprocess.Popen(
-            ["setpriv", "--pdeathsig=KILL", *apart, "bash", "-c", _START, "bash", *NODES],
-            env=env,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-        )
 
     def is_up():
-        assert cluster.poll() is None, (folder / "log").read_text()
-        command = [folder / "bin/sinfo", "-hN", "-p", "gpu", "-t", "idle", "-o", "%t"]
-        states = (folder / "started").exists() and subprocess.check_output(command, env=env)
-        return states == b"idle\n" * len(NODES)
+        command = [folder / "bin/sinfo", "-hN", "-p", "gpu", "-o", "%t"]
+        states = subprocess.run(command, env=env, capture_output=True, text=True).stdout
+        return states.split() == ["idle"] * len(NODES)
 
-    try:
+    with isolated(_START, folder, env) as enter:
         for name in CLIENTS:
-            real = shutil.which(name, path=path)
-            _script(folder / "bin" / name, f'exec nsenter -t {cluster.pid} -n -u {real} "$@"')
-        until(is_up, "Slurm to start")
+            write_script(
+                folder / "bin" / name, f'exec {enter} {shutil.which(name, path=path)} "$@"'
+            )
+        until(lambda: (folder / "munge.pid").exists() and is_up(), "Slurm to start")
         yield env
-    finally:
-        cluster.kill()
-        cluster.wait()
 
 
 @pytest.fixture
@@ -172,13 +184,8 @@ def _configure(folder, path):
         exports = (f"export {name}={value}\n" for name, value in variables.items())
         (folder / node / "exports").write_text("".join(exports))
     (folder / "gres.conf").write_text("".join(resources) + "NodeName=n3 Name=shard Count=10\n")
-    _script(
+    write_script(
         folder / "prolog",
         f'/bin/cat {shlex.quote(str(folder))}/"$SLURMD_NODENAME"/exports\n'
         'echo "export GPUIMAGE_TMPDIR=${GPUIMAGE_TMPDIR%/n?}/$SLURMD_NODENAME"',
     )
-
-
-def _script(path, body):
-    path.write_text(f"#!/bin/sh\n{body}\n")
-    path.chmod(0o755)

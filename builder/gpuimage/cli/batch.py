@@ -1,7 +1,9 @@
-"""The scheduler's settings, which `submit`, `site detect --probe` and `selftest --submit` share."""
+"""What `submit`, `site detect --probe` and `selftest --submit` share."""
 
 from argparse import ArgumentParser, Namespace
 
+from gpuimage.cluster import submission
+from gpuimage.launch import environment
 from gpuimage.spec.site import SUBMIT_DEFAULTS
 
 
@@ -23,3 +25,14 @@ def add_patience(parser: ArgumentParser) -> None:
 
 def settings(args: Namespace) -> dict[str, str]:
     return {key: str(value) for key in SUBMIT_DEFAULTS if (value := getattr(args, key, None))}
+
+
+def site_flag(args: Namespace) -> list[str]:
+    return ["--site", submission.portable(args.site)] if args.site else []
+
+
+def launch_flags(args: Namespace) -> list[str]:
+    """The options of a launch, for the job to repeat."""
+    environment.requested(args.env, {})  # a mistake is reported now, not after hours in the queue
+    words = ["--cpu"] * args.cpu + ([f"--gpu-share={args.gpu_share}"] if args.gpu_share else [])
+    return words + [f"--bind={each}" for each in args.bind] + [f"--env={each}" for each in args.env]

@@ -29,11 +29,11 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    flags = ["--timeout", str(args.timeout)] + ["--cpu"] * args.cpu
+    flags = ["--timeout", str(args.timeout)]
     if args.submit:
         return _on_each_type(args, flags)
     try:
-        launching.launch(args, [SELFTEST, *flags] + ["--json"] * args.json)
+        launching.launch(args, [SELFTEST, *flags] + ["--cpu"] * args.cpu + ["--json"] * args.json)
     except Refusal as refusal:
         if args.json:
             console.print_json(_failed(args, refusal.message))
@@ -46,12 +46,13 @@ def _on_each_type(args: Namespace, flags: list[str]) -> int:
     scheduler = schedulers.find(site.scheduler)
     if not site.gpus:
         raise Failure("the site's GPU types are not known", "run: gpuimage site detect")
-    images = submission.pinned(choose(args.image, site).images)
-    command = [*shell.own_command(), "selftest", *images, *flags, "--json"]
+    images = choose(args.image, site).images
+    command = [*shell.own_command(), "selftest", *submission.pinned(images, site), *flags, "--json"]
+    command += batch.site_flag(args) + batch.launch_flags(args)
     answers = submission.on_each_type(
-        scheduler, site, site.gpus, command, batch.settings(args), args.queue_timeout
+        scheduler, site, command, batch.settings(args), args.queue_timeout, images
     )
-    reports = [
+    reports: list[dict[str, Any]] = [
         (_failed(args, answer) if isinstance(answer, str) else answer) | {"gres": kind.gres}
         for kind, answer in answers.items()
     ]
@@ -69,8 +70,8 @@ def _on_each_type(args: Namespace, flags: list[str]) -> int:
 def _row(report: dict[str, Any]) -> tuple[str, str, str, str]:
     problems = [f"{each['name']}: {each['detail']}" for each in report["checks"] if not each["ok"]]
     passed = "; ".join(report.get("gpus", ())) or "on the CPU; no GPU was tested"
-    result = "ok" if report["ok"] else "FAILED"
-    return report["gres"], report.get("driver") or "?", result, next(iter(problems), passed)
+    result, detail = ("ok", passed) if report["ok"] else ("FAILED", "there is nothing to test")
+    return report["gres"], report.get("driver") or "?", result, next(iter(problems), detail)
 
 
 def _failed(args: Namespace, why: str) -> dict[str, Any]:

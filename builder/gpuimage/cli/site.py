@@ -1,14 +1,16 @@
-"""Describe a cluster's GPUs and drivers, so that `build`, `check` and `submit` can aim at them."""
+"""Describe a cluster's GPUs and drivers, for `build`, `check` and `submit` to aim at."""
 
+import re
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
-from typing import Any
 
 from gpuimage import console, shell
 from gpuimage.cli import batch, options
 from gpuimage.cluster import schedulers, submission
+from gpuimage.cluster.job import Scheduler
 from gpuimage.compat import models, versions
-from gpuimage.errors import Failure
+from gpuimage.errors import Failure, UsageError, choices
 from gpuimage.launch import driver as drivers
 from gpuimage.runtime import apptainer
 from gpuimage.spec import site as sites
@@ -19,10 +21,9 @@ from gpuimage.spec.site import SCHEDULERS, GpuType, Site
 def arguments(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(required=True, metavar="ACTION")
 
-    def action(function: Any, name: str, summary: str) -> ArgumentParser:
+    def action(function: Callable[[Namespace], None], name: str, summary: str) -> ArgumentParser:
         own = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         own.set_defaults(action=function)
-        options.add_json(own)
         return own
 
     detect = action(_detect, "detect", "read the GPU types from Slurm or HTCondor, and save them")
@@ -52,8 +53,10 @@ def arguments(parser: ArgumentParser) -> None:
     show = action(_show, "show", "show a site")
     show.add_argument("name", nargs="?", metavar="NAME|FILE", help="default: the default site")
     show.add_argument("--site", dest="other", metavar="NAME|FILE", help="the same")
+    for reporting in (detect, add, show):
+        options.add_json(reporting)
     action(_use, "use", "make a saved site the default").add_argument("name", metavar="NAME")
-    action(_node, "node", "report this node's GPUs and runtime, as a probe job does")
+    action(_node, "node", "print this node's GPUs and runtime as JSON, as a probe job does")
 
 
 def run(args: Namespace) -> None:
@@ -69,21 +72,23 @@ def _detect(args: Namespace) -> None:
             "name them yourself: gpuimage site add NAME --gpu MODEL",
         )
     site = _saved(args.name or name_from(cluster or scheduler.name))
-    earlier = {(kind.gres, kind.constraint): kind for kind in site.gpus}
-    kinds = [_keeping(kind, earlier.get((kind.gres, kind.constraint))) for kind in kinds]
+    kinds = [_keeping(kind, next(filter(kind.overlaps, site.gpus), None)) for kind in kinds]
     site = replace(site, scheduler=scheduler.name, gpus=tuple(kinds))
-    if args.probe:
-        command = [*shell.own_command(), "site", "node", "--json"]
-        everything = site.over(sites.current())
-        answers = submission.on_each_type(
-            scheduler, everything, kinds, command, batch.settings(args), args.queue_timeout
-        )
-        runtimes = [each["runtime"] for each in answers.values() if isinstance(each, dict)]
-        probed = tuple(_learnt(kind, answer) for kind, answer in answers.items())
-        site = replace(
-            site, gpus=probed, runtime=site.runtime or next(filter(None, runtimes), None)
-        )
-    _save(site, args)
+    _save(_probed(site, scheduler, args) if args.probe else site, args)
+
+
+def _probed(site: Site, scheduler: Scheduler, args: Namespace) -> Site:
+    answers = submission.on_each_type(
+        scheduler,
+        site.over(sites.current()),
+        [*shell.own_command(), "site", "node"],
+        batch.settings(args),
+        args.queue_timeout,
+    )
+    kinds = (_learnt(kind, answers[kind]) if kind in answers else kind for kind in site.gpus)
+    runtimes = (each.get("runtime") for each in answers.values() if isinstance(each, dict))
+    runtime = site.runtime or next(filter(None, runtimes), None)
+    return replace(site, gpus=tuple(kinds), runtime=runtime)
 
 
 def _keeping(kind: GpuType, earlier: GpuType | None) -> GpuType:
@@ -96,7 +101,7 @@ def _keeping(kind: GpuType, earlier: GpuType | None) -> GpuType:
     )
 
 
-def _learnt(kind: GpuType, answer: dict[str, Any] | str) -> GpuType:
+def _learnt(kind: GpuType, answer: submission.Answer) -> GpuType:
     if isinstance(answer, str) or not answer["gpus"]:
         why = answer if isinstance(answer, str) else answer["error"] or "its job saw no GPU"
         console.warn(f"{kind.gres} was not probed: {why}")
@@ -110,6 +115,8 @@ def _add(args: Namespace) -> None:
     kinds = list(site.gpus)
     for text in args.gpu:
         gres, _, model = text.rpartition("=")
+        if not re.fullmatch(r"[\w.+-]*", gres) or not re.search(r"\w", model):
+            raise UsageError(f"--gpu {text} is not a GPU type", "write it like a40 or tesla=p100")
         gpu = models.gpu(model)
         named = gpu.name if models.identify(model) else None
         kind = GpuType(
@@ -117,7 +124,10 @@ def _add(args: Namespace) -> None:
         )
         earlier = next((each for each in kinds if each.gres == kind.gres), kind)
         kind = replace(
-            kind, partitions=kind.partitions or earlier.partitions, shards=earlier.shards
+            kind,
+            driver=driver or earlier.driver,
+            partitions=kind.partitions or earlier.partitions,
+            shards=earlier.shards,
         )
         kinds = [each for each in kinds if each.gres != kind.gres] + [kind]
     _save(replace(site, scheduler=args.scheduler or site.scheduler, gpus=tuple(kinds)), args)
@@ -125,7 +135,8 @@ def _add(args: Namespace) -> None:
 
 def _use(args: Namespace) -> None:
     if args.name not in sites.saved():
-        raise Failure(f"no saved site is named '{args.name}'", f"saved: {', '.join(sites.saved())}")
+        hint = choices(args.name, sites.saved()) if sites.saved() else "run: gpuimage site detect"
+        raise Failure(f"no saved site is named '{args.name}'", hint)
     sites.set_default(args.name)
     console.say(f"{args.name} is now the default site")
 
@@ -167,10 +178,11 @@ def _print(site: Site, args: Namespace) -> None:
     if args.json:
         console.print_json(asdict(replace(site, gpus=tuple(kinds))))
     else:
-        rows = [("GRES", "MODEL", "CAPABILITY", "DRIVER", "PARTITIONS")]
+        rows: list[Sequence[str]] = [("GRES", "MODEL", "CAPABILITY", "DRIVER", "PARTITIONS")]
         for kind in kinds:
             facts = (value or "?" for value in (kind.model, kind.capability, kind.driver))
-            rows.append((kind.gres, *facts, " ".join(kind.partitions)))
+            feature = f" (-C {kind.constraint})" if kind.constraint else ""
+            rows.append((kind.gres + feature, *facts, " ".join(kind.partitions)))
         print(f"{site.name} ({site.scheduler})" if site.scheduler else site.name)
         console.print_table(rows)
     if unknown := [kind.gres for kind in kinds if kind.capability is None]:

@@ -1,20 +1,23 @@
-"""Check the image against the GPUs that the job can land on, write a batch script, and submit it."""
+"""Check the image against the GPUs that a job can land on, write its script, and submit it."""
 
 import os
+import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpuimage import bundle, console, paths, shell
+from gpuimage import __version__, bundle, console, paths, shell
 from gpuimage.cli import batch, launching, options
-from gpuimage.cluster import placement, schedulers, submission
-from gpuimage.cluster.job import Job
+from gpuimage.cluster import placement, sbatch, schedulers, submission
+from gpuimage.cluster.job import Job, Scheduler
 from gpuimage.compat.verdict import Needs
 from gpuimage.errors import Failure, UsageError
+from gpuimage.image import store
 from gpuimage.image.store import Image
-from gpuimage.launch import binds, environment
+from gpuimage.launch import binds
 from gpuimage.launch.choice import choose
+from gpuimage.spec import recipe as recipes
 from gpuimage.spec import site as sites
 from gpuimage.spec.site import SCHEDULERS, Site
 
@@ -58,85 +61,104 @@ def arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     site = sites.current(args.site)
     scheduler = schedulers.find(args.scheduler or site.scheduler, dry_run=args.dry_run)
-    choice = choose(args.image, site)
-    if choice.stale:
-        raise choice.stale
-    job = _job(args, choice.images, site)
-    if not args.cpu:
-        job = placement.place(job, placement.parse_gpus(args.gpus)[0], choice.images, site)
-    if args.gpu_share and not args.cpu:
-        job = placement.share(job, args.gpu_share, site, scheduler.name)
+    images = _current_images(args, site)
+    job = _job(args, images, site, scheduler)
     if scheduler.name == "htcondor" and (args.transfer or site.shared_filesystem is False):
-        job = _self_contained(job, args, choice.images, site)
+        job = _self_contained(job, args, images, site)
+    elif args.transfer:
+        raise UsageError("--transfer needs HTCondor", "Slurm's nodes share the working folder")
+    script = scheduler.script(job)
     if args.dry_run:
-        print(scheduler.script(job), end="")
+        if args.json:
+            console.print_json({"script": script})
+        else:
+            print(script, end="")
         return 0
-    submitted = submission.submit(scheduler, job, choice.images)
+    if not os.access(job.folder, os.W_OK):
+        raise Failure(f"the job cannot write its log in {job.folder}", "submit it from elsewhere")
+    if job.transfer and not job.transfer[0].exists():
+        bundle.write(images[0], job.transfer[0], site)
+    submitted = submission.submit(scheduler, job, images)
     if args.json:
         console.print_json({"job": submitted.id, "log": str(submitted.log)})
     else:
-        print(f"job {submitted.id}\nlog {submitted.log}", flush=True)
-    if not args.wait:
-        return 0
-    schedulers.wait(scheduler, [submitted.id])
-    if status := scheduler.status(submitted):
-        console.say(
-            f"the job ended with status {status}: gpuimage explain {shell.quote(str(submitted.log))}"
-        )
-    return status
+        print(console.printable(f"job {submitted.id}\nlog {submitted.log}"))
+    sys.stdout.flush()
+    if args.wait and (status := schedulers.finish(scheduler, submitted, is_array=bool(job.array))):
+        console.say(f"job {submitted.id} ended with status {status}; try `gpuimage explain LOG`")
+        return status
+    return 0
 
 
-def _job(args: Namespace, images: Sequence[Image], site: Site) -> Job:
+def _current_images(args: Namespace, site: Site) -> Sequence[Image]:
+    """An image that is older than its recipe has to be asked for by its digest or its file."""
+    choice, own = choose(args.image, site), store.own()
+    if choice.stale:
+        raise choice.stale
+    for name in args.image:
+        sha256 = own.follow("names", name) if recipes.NAME.fullmatch(name) else None
+        sources = [p for p, built in own.projects().items() if built == sha256 and _is_recipe(p)]
+        if sources and all(_has_changed(path) for path in sources):
+            raise Failure(
+                f"{sources[0]} has changed since {name} was built",
+                f"rebuild it, or ask for the old image with --image {sha256}",
+            )
+    return choice.images
+
+
+def _is_recipe(path: Path) -> bool:
+    return path.suffix == ".toml"  # the store records module files among its projects too
+
+
+def _has_changed(recipe: Path) -> bool:
+    last = store.own().project_build(recipe)
+    return last is not None and last.recipe != recipes.load(recipe).digest
+
+
+def _job(args: Namespace, images: Sequence[Image], site: Site, scheduler: Scheduler) -> Job:
     program = launching.program(args)
     if program[0].endswith((".py", ".jl")) and not os.path.isfile(program[0]):
         raise Failure(f"there is no script {program[0]} in {Path.cwd()}", "check its path")
-    gpus = 0 if args.cpu else placement.parse_gpus(args.gpus)[1]
+    wanted, gpus = (None, 0) if args.cpu else placement.parse_gpus(args.gpus)
     spawns_its_own = Path(program[0]).name == "torchrun" or "torch.distributed.run" in program
     one_each = max(gpus, 1) if args.nodes > 1 and not spawns_its_own else 1
-    chosen = (
-        ["--site", os.path.abspath(args.site) if os.path.isfile(args.site) else args.site]
-        if args.site
-        else []
-    )
-    manifest = images[0].manifest if len(images) == 1 else None
-    return Job(
-        name=args.job_name or " ".join(Path(program[0]).stem.split()) or "job",
-        command=[
-            *shell.own_command(),
-            "run",
-            *submission.pinned(images),
-            *chosen,
-            *_run_words(args),
-        ],
-        folder=binds.working_folder(os.environ),
+    command = [*shell.own_command(), "run", *submission.pinned(images, site)]
+    command += batch.site_flag(args) + _run_words(args)
+    name = args.job_name or recipes.name_from(Path(program[0]).stem)
+    standing = submission.defaults(scheduler, site, placement.of_type(wanted, site) if gpus else [])
+    job = replace(
+        submission.new_job(name, command, binds.working_folder(os.environ), site),
         gpus=gpus,
-        needs=manifest.needs if manifest else Needs(),
+        needs=[image.manifest.needs if image.manifest else Needs() for image in images],
         nodes=args.nodes,
         tasks_per_node=args.tasks_per_node or one_each,
         array=args.array,
-        settings=dict(site.submit) | batch.settings(args),
+        settings=standing | sbatch.settings_in_options(args.option) | batch.settings(args),
         options=[*site.scheduler_options, *args.option],
-        env=submission.own_variables(),
+        inherited=[each for each in args.env if "=" not in each],
     )
+    if not gpus:
+        return job
+    job = placement.place(job, wanted, images, site)
+    if args.gpu_share:
+        job = placement.share(job, args.gpu_share, scheduler.name)
+    return placement.confine(job, site)
 
 
 def _run_words(args: Namespace) -> list[str]:
-    environment.requested(args.env, {})  # a mistake is reported now, not after hours in the queue
-    words = ["--cpu"] * args.cpu + ([f"--gpu-share={args.gpu_share}"] if args.gpu_share else [])
-    words += [f"--bind={bind}" for bind in args.bind] + [f"--env={each}" for each in args.env]
     program = launching.program(args)
-    return words + ["--"] * program[0].startswith("-") + program
+    return batch.launch_flags(args) + ["--"] * program[0].startswith("-") + program
 
 
 def _self_contained(job: Job, args: Namespace, images: Sequence[Image], site: Site) -> Job:
     """The job gets a bundle and its own files, all at the top of its scratch folder."""
     if len(images) > 1:
         raise UsageError("a job that takes its image along has one --image", "choose one")
-    folder = paths.home() / "bundles" / images[0].identity[:16]
-    if not args.dry_run and not folder.exists():
-        bundle.write(images[0], folder, site)
+    folder = paths.home() / "bundles" / f"{images[0].identity[:16]}-{__version__}"
     words, program = _run_words(args), launching.program(args)
     sent = [Path(path).absolute() for path in args.transfer or ()]
+    if missing := [path for path in sent if not path.exists()]:
+        raise Failure(f"cannot send {missing[0]} along: it does not exist", "check its path")
     if os.path.isfile(program[0]):
         sent.append(Path(program[0]).absolute())
         words[-len(program)] = f"./{sent[-1].name}"

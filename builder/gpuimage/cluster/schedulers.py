@@ -1,21 +1,27 @@
 """Which scheduler a site has, and waiting for its jobs."""
 
+import math
+import os
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import cache
 
 from gpuimage.cluster.condor import Condor
-from gpuimage.cluster.job import Scheduler
+from gpuimage.cluster.job import Scheduler, Submitted
 from gpuimage.cluster.slurm import Slurm
 from gpuimage.errors import Failure
 
 SCHEDULERS: dict[str, Scheduler] = {"slurm": Slurm(), "htcondor": Condor()}
-_PROGRAMS = {"slurm": "sinfo", "htcondor": "condor_status"}
+_PROGRAMS = {"slurm": ("sinfo", "sbatch"), "htcondor": ("condor_status", "condor_submit")}
+_CONFIGURED_BY = {"slurm": "SLURM_CONF", "htcondor": "CONDOR_CONFIG"}
+_MOST_FAILURES = 10
 
 
 def find(name: str | None, *, dry_run: bool = False) -> Scheduler:
     """The named scheduler, else the one that this machine has."""
-    present = [each for each, program in _PROGRAMS.items() if shutil.which(program)]
+    present = [each for each, programs in _PROGRAMS.items() if any(map(shutil.which, programs))]
+    present.sort(key=lambda each: _CONFIGURED_BY[each] not in os.environ)
     if dry_run or (name in present if name else present):
         return SCHEDULERS[name or next(iter(present), "slurm")]
     raise Failure(
@@ -24,21 +30,47 @@ def find(name: str | None, *, dry_run: bool = False) -> Scheduler:
     )
 
 
+def hold_name(scheduler: Scheduler, job: Submitted, index: int) -> str:
+    """What the store calls a job's claim on one of its images."""
+    return f"{scheduler.name}-{job.id}" + f"+{index}" * bool(index)
+
+
 def is_queued(hold: str) -> bool:
     """Whether the job of a store's hold is still there. If nobody can tell, it may be."""
-    name, _, job_id = hold.partition("-")
+    name, _, job_id = hold.partition("+")[0].partition("-")
+    queue = _queue(name) if name in SCHEDULERS else {}
+    return queue is None or job_id in queue
+
+
+@cache
+def _queue(name: str) -> dict[str, bool] | None:
     try:
-        return name in SCHEDULERS and SCHEDULERS[name].is_queued(job_id.partition("+")[0])
+        return SCHEDULERS[name].queue()
     except Failure:
-        return True
+        return None
 
 
-def wait(scheduler: Scheduler, job_ids: Iterable[str], timeout: float | None = None) -> list[str]:
-    """Wait for jobs to end, and return those that have not."""
-    pending, started = list(job_ids), time.monotonic()
-    while pending := list(filter(scheduler.is_queued, pending)):
+def watch(
+    scheduler: Scheduler, jobs: Iterable[Submitted], timeout: float = math.inf
+) -> Iterator[list[Submitted]]:
+    """The jobs that have not ended, again and again, until there is none or the time is up."""
+    pending, started, failures = list(jobs), time.monotonic(), 0
+    while True:
+        try:
+            queue, failures = scheduler.queue(), 0
+        except Failure:  # a busy controller drops a request now and then
+            if (failures := failures + 1) == _MOST_FAILURES:
+                raise
+        else:
+            pending = [job for job in pending if queue.get(job.id)]
+            yield pending
         waited = time.monotonic() - started
-        if timeout is not None and waited > timeout:
-            break
+        if not pending or waited > timeout:
+            return
         time.sleep(min(0.3 + waited / 20, 30))  # the longer the queue, the less often
-    return pending
+
+
+def finish(scheduler: Scheduler, job: Submitted, *, is_array: bool) -> int:
+    """Wait for a job's exit status. Slurm forgets an array's early tasks, so ask on the way."""
+    rounds = watch(scheduler, [job])
+    return max(scheduler.status(job) for pending in rounds if is_array or not pending)

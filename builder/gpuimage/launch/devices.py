@@ -13,10 +13,11 @@ from gpuimage.launch.environment import DRIVER_LIBRARIES
 
 
 def readable(visible: str | None) -> str | None:
-    """HTCondor may write `CUDA0, CUDA1`, which the driver does not read."""
-    if visible and re.fullmatch(r"CUDA\d+(, ?CUDA\d+)*", visible):
-        return re.sub(r"CUDA| ", "", visible)
-    return visible
+    """HTCondor may write `CUDA0, CUDA1`, or a shared card twice. The driver takes neither."""
+    if not visible:
+        return visible
+    names = (re.sub(r"^CUDA(?=\d+$)", "", name.strip()) for name in visible.split(","))
+    return ",".join(dict.fromkeys(names))
 
 
 def for_image(visible: str | None, driver: Driver, manifest: Manifest | None) -> str | None:
@@ -51,9 +52,14 @@ def defaults(driver: Driver) -> dict[str, str]:
 
 
 def share_variables(share: float) -> dict[str, str]:
-    """JAX and CuPy have variables for it. `inside/startup` does it for TensorFlow and torch."""
+    """JAX and CuPy have variables for the cap. `inside/startup` sets TensorFlow's and torch's.
+
+    Memory is taken when it is needed. Shares that add up to one would not fit beside the contexts.
+    """
     return {
         "GPUIMAGE_GPU_SHARE": f"{share:g}",
         "XLA_PYTHON_CLIENT_MEM_FRACTION": f"{share:g}",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "TF_FORCE_GPU_ALLOW_GROWTH": "true",
         "CUPY_GPU_MEMORY_LIMIT": f"{share * 100:g}%",
     }

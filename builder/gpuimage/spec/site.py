@@ -18,6 +18,7 @@ SCHEDULERS = ("slurm", "htcondor")
 MOUNTS = ("auto", "runtime", "unpack")
 MIRRORS = ("conda", "pypi", "pytorch", "huggingface", "julia", "apt")
 SUBMIT_DEFAULTS = ("partition", "account", "qos", "time", "cpus", "mem")
+UNTYPED = "gpu"
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,21 @@ class GpuType:
     """The node feature that selects it, where its GRES name does not."""
     shards: int | None = None
     """How many shares of one card the scheduler hands out."""
+
+    @property
+    def is_typed(self) -> bool:
+        return self.gres != UNTYPED
+
+    def is_in(self, partitions: str | None) -> bool:
+        """Whether a job can meet it in one of these partitions, which commas separate."""
+        if not (partitions and self.partitions):
+            return True
+        return not set(partitions.split(",")).isdisjoint(self.partitions)
+
+    def overlaps(self, other: "GpuType") -> bool:
+        """Whether one request reaches both."""
+        same_name = (self.gres, self.constraint) == (other.gres, other.constraint)
+        return same_name and self.is_in(",".join(other.partitions))
 
 
 @dataclass(frozen=True)
@@ -97,7 +113,7 @@ def load(path: Path) -> Site:
 
 def _gpu_type(table: Table) -> GpuType:
     return GpuType(
-        gres=table.text("gres") or ("gpu" if "model" in table else table.required("gres")),
+        gres=table.text("gres") or (UNTYPED if "model" in table else table.required("gres")),
         model=table.text("model"),
         capability=versions.checked(table.text("capability"), "capability", table.where),
         driver=versions.checked(table.text("driver"), "driver", table.where),
@@ -133,6 +149,10 @@ def current(reference: str | None = None) -> Site:
     """The named site, else the user's default one, over the admin's. It may be empty."""
     named = os.environ.get("GPUIMAGE_SITE")
     if named:
+        if named not in saved() and not os.path.isfile(named):
+            raise Failure(
+                f"GPUIMAGE_SITE is '{named}', which is no site or file", "correct it, or unset it"
+            )
         admin = load(saved().get(named, Path(named)))
     else:
         admin = load(ADMIN_FILE) if ADMIN_FILE.exists() else Site()

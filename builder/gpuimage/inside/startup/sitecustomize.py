@@ -44,12 +44,13 @@ def torch_cuda(module: Any) -> None:
 
         def cap_every_gpu() -> None:
             for device in range(module.device_count()):
-                module.set_per_process_memory_fraction(SHARE, device)
+                with module.device(device):  # the call would leave this device the current one
+                    module.set_per_process_memory_fraction(SHARE, device)
 
         module._lazy_call(cap_every_gpu)
 
 
-HOOKS = {"torch.cuda": torch_cuda}  # type: Dict[str, Callable[[Any], None]]
+HOOKS = {"torch.cuda": torch_cuda}
 if SHARE:
     HOOKS["tensorflow.python.eager.context"] = tensorflow_context
     HOOKS["tensorflow.python.client.session"] = tensorflow_session
@@ -64,7 +65,10 @@ class AfterImport:
 
         def exec_module(module: ModuleType) -> None:
             execute(module)
-            HOOKS[name](module)
+            try:
+                HOOKS[name](module)
+            except AttributeError as error:  # a release that has moved what the hook changes
+                print("warning: gpuimage cannot adjust {}: {}".format(name, error), file=sys.stderr)
 
         spec.loader.exec_module = exec_module
         return spec
