@@ -30,14 +30,16 @@ def test_an_export_keeps_its_python_packages_and_notes_all_else(desk):
 
 def test_a_written_environment_stays_with_conda_unless_that_would_bring_a_cpu_build(desk):
     found = desk.init(
-        "dependencies:\n- numpy 1.21.*\n- pyg::pyg=2.0\n- bioconda::samtools>=1\n- pytorch\n"
+        "dependencies:\n- numpy 1.21.*\n- pyg::pyg=2.0\n- anaconda::h5py>=1\n- pytorch\n"
+        "- bioconda::samtools\n- nvidia::cuda-nvcc=11.7\n"
         "- posix  # [win]\n- sel(win): winbash\n- pip:\n  - -r more.txt\nvariables: {Mode: fast}",
         name=desk.write("env/more.txt", "six").with_name("env.yml"),
     )
-    assert found.recipe.conda == ("numpy=1.21", "samtools>=1")
+    assert found.recipe.conda == ("numpy=1.21", "h5py>=1")
     assert found.recipe.pip == ("torch-geometric==2.0.*", "six")
     assert found.recipe.env == {"Mode": "fast"}
-    assert found.noted("posix", "platform") and found.noted("winbash") and found.noted("samtools")
+    assert found.noted("posix", "platform") and found.noted("winbash") and found.noted("h5py")
+    assert found.noted("samtools", "dropped") and found.noted("cuda-nvcc", "dropped")
 
 
 @pytest.mark.parametrize(
@@ -78,13 +80,16 @@ def test_markers_are_judged_for_linux_and_kept_while_python_is_open(desk):
         ("git+https://example.org/lab/CLIP.git", "clip @ git+https://example.org/lab/CLIP.git"),
         ("-e git+git://example.org/a/b@v1#egg=c", "c @ git+https://example.org/a/b@v1"),
         ("-e git+git@example.org:a/b.git@v1", "b @ git+ssh://git@example.org/a/b.git@v1"),
-        ("c[x] @ git+https://example.org/b#subdirectory=c", "c[x] @ git+https://example.org/b#subdirectory=c"),
+        (
+            "c[x] @ git+https://example.org/b#subdirectory=c",
+            "c[x] @ git+https://example.org/b#subdirectory=c",
+        ),
         ("git+https://me:secret@example.org/a/b", "b @ git+https://example.org/a/b"),
-        ("https://example.org/a/b/archive/v1.zip", "b @ https://example.org/a/b/archive/v1.zip"),
+        ("https://example.org/b/archive/v1.zip", "b @ https://example.org/b/archive/v1.zip"),
         ("Pillow @ file:///C:/ci/pillow_16/work", "pillow"),
         ("torch-scatter==2.1.0+pt113cu117", "torch-scatter==2.1.0"),
     ],
-)  # fmt: skip
+)
 def test_links(desk, line, kept):
     found = desk.init(line)
     assert found.recipe.pip == (kept,)
@@ -112,11 +117,11 @@ def test_a_standard_pyproject_with_the_sources_of_uv(desk):
     found = desk.init(
         PACKAGE + 'requires-python = "==3.11.*"\ndependencies = ["torch>=2.4", "lab"]\n'
         '[project.optional-dependencies]\ngpu = ["pynvml"]\ndocs = ["sphinx"]\n'
-        '[tool.uv.sources]\ntorch = {index = "t"}\nlab = {git = "https://example.org/l", tag = "1"}\n'
+        '[tool.uv.sources]\ntorch = {index = "t"}\nlab = {git = "https://a.example/l", tag = "1"}\n'
         '[[tool.uv.index]]\nname = "t"\nurl = "https://example.org/cu124"\nexplicit = true\n'
     )
     assert found.layers == ({"torch": None}, "3.11", "12.4", None) and found.recipe.name == "mine"
-    assert found.recipe.pip == ("lab @ git+https://example.org/l@1", "pynvml")
+    assert found.recipe.pip == ("lab @ git+https://a.example/l@1", "pynvml")
     assert found.noted("docs", "optional")
 
 

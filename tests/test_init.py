@@ -78,8 +78,18 @@ def test_the_content_tells_the_format(desk, name, layers):
         ("torch\n-f https://example.org/cu111/stable.html", {"torch": None}, "11.1", None),
         ("torch~=2.1.0\ntorchvision==0.16.0+cu121", {"torch": "2.1"}, "12.1", None),
         ("torch==2.1.0.dev20230501+cu121", {"torch": "2.1.0"}, "12.1", None),
-        ("https://example.org/torch-2.0.1%2Bcu118-cp310-cp310-linux_x86_64.whl", {"torch": "2.0.1"}, "11.8", None),
-        ("torch==2.1.2\nnvidia-cuda-runtime-cu12==12.1.105\nnvidia-cudnn-cu12==8.9.2.26", {"torch": "2.1.2"}, "12.1", "8.9"),
+        (
+            "https://example.org/torch-2.0.1%2Bcu118-cp310-cp310-linux_x86_64.whl",
+            {"torch": "2.0.1"},
+            "11.8",
+            None,
+        ),
+        (
+            "torch==2.1.2\nnvidia-cuda-runtime-cu12==12.1.105\nnvidia-cudnn-cu12==8.9.2.26",
+            {"torch": "2.1.2"},
+            "12.1",
+            "8.9",
+        ),
         ("jax[cuda12_pip]==0.4.30", {"jax": "0.4.30"}, "12", None),
         ("jax==0.4.7\njaxlib==0.4.7+cuda11.cudnn86", {"jax": "0.4.7"}, "11", "8.6"),
         ("jax-cuda12-plugin==0.4.33\njax", {"jax": "0.4.33"}, "12", None),
@@ -87,15 +97,30 @@ def test_the_content_tells_the_format(desk, name, layers):
         ("cupy_cuda102", {"cupy": None}, "10.2", None),
         ("tensorflow[and-cuda]==2.16.1", {"tensorflow": "2.16.1"}, None, None),
         ("tf-nightly-gpu", {"tensorflow": None}, None, None),
-        (environment("pytorch=2.5.1=cuda126_py311h1_300", "cuda-version=12.6"), {"torch": "2.5.1"}, "12.6", None),
+        (
+            environment("pytorch=2.5.1=cuda126_py311h1_300", "cuda-version=12.6"),
+            {"torch": "2.5.1"},
+            "12.6",
+            None,
+        ),
         (environment("pytorch::pytorch=*=*cuda11.3*"), {"torch": None}, "11.3", None),
         (environment("nvidia/label/cuda-11.8.0::cuda-toolkit"), {}, "11.8", None),
         (environment("cudnn=7.6.5=cuda10.1_0"), {}, "10.1", "7.6"),
         ("FROM tensorflow/tensorflow:2.4.1-gpu", {"tensorflow": "2.4.1"}, None, None),
-        ("FROM nvidia/cuda:12.4.1-cudnn-devel-ubuntu22.04\nRUN pip install jax[cuda12]", {"jax": None}, "12.4", None),
-        ("FROM ubuntu:18.04\nRUN apt install cuda-toolkit-10-2 libcudnn7=7.6.5.32-1+cuda10.2", {}, "10.2", "7.6"),
+        (
+            "FROM nvidia/cuda:12.4.1-cudnn-devel-ubuntu22.04\nRUN pip install jax[cuda12]",
+            {"jax": None},
+            "12.4",
+            None,
+        ),
+        (
+            "FROM ubuntu:18.04\nRUN apt install cuda-toolkit-10-2 libcudnn7=7.6.5.32-1+cuda10.2",
+            {},
+            "10.2",
+            "7.6",
+        ),
     ],
-)  # fmt: skip
+)
 def test_layers_are_found_wherever_they_hide(desk, text, frameworks, cuda, cudnn):
     report = desk.init(text).report
     assert (report["frameworks"], report["cuda"], report["cudnn"]) == (frameworks, cuda, cudnn)
@@ -126,12 +151,24 @@ def test_a_cpu_build_becomes_the_cuda_build(desk):
     [
         ("jax==0.4.16\njaxlib==0.4.16", ({"jax": "0.4.16"}, None, None, None), "jax 0.4.26"),
         ("tensorflow-gpu==1.12.0", ({"tensorflow": "1.12.0"}, None, None, None), "tensorflow 1.13"),
-        (environment("tensorflow=2.4.1", "cudatoolkit=10.1"), ({"tensorflow": "2.4.1"}, None, "10.1", None), "2.4.1 with CUDA 11.0"),
-        (environment("python=2.7", "pytorch=0.4.1"), ({"torch": "0.4.1"}, "2.7", None, None), "torch 1.4.0"),
-        (environment("python=3.12", "pytorch=1.13.1"), ({"torch": "1.13.1"}, "3.12", None, None), "Python 3.11"),
+        (
+            environment("tensorflow=2.4.1", "cudatoolkit=10.1"),
+            ({"tensorflow": "2.4.1"}, None, "10.1", None),
+            "2.4.1 with CUDA 11.0",
+        ),
+        (
+            environment("python=2.7", "pytorch=0.4.1"),
+            ({"torch": "0.4.1"}, "2.7", None, None),
+            "torch 1.4.0",
+        ),
+        (
+            environment("python=3.12", "pytorch=1.13.1"),
+            ({"torch": "1.13.1"}, "3.12", None, None),
+            "Python 3.11",
+        ),
         ("FROM nvidia/cuda:8.0-cudnn6-runtime", ({}, None, "8.0", "6"), "CUDA 9.2"),
     ],
-)  # fmt: skip
+)
 def test_what_cannot_be_built_is_recorded_with_the_nearest_that_can(desk, text, layers, nearest):
     found = desk.init(text)
     assert found.layers == layers

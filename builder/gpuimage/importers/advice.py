@@ -45,7 +45,7 @@ def with_python(draft: Draft, recipe: Recipe, wanted: SpecifierSet) -> Recipe:
     best = next(filter(fits, [*offered, *pythons()]), None)
     if best is None:
         draft.note(f"python{wanted}", f"dropped: an image has Python {pythons()[-1]} or later")
-    elif fits(pythons()[0]) and best in offered:
+    elif fits(pythons()[0]) and (best in offered or not offered):
         draft.note(f"python{wanted}", "left open: the newest that the packages allow is taken")
     else:
         draft.note(f"python{wanted}", f"{best} is chosen")
@@ -62,11 +62,12 @@ def judge(draft: Draft, recipe: Recipe) -> None:
     try:
         stacks = candidates.pinned(request, _CATALOG)
     except Failure as error:
-        draft.note("CANNOT BE BUILT as stated", f"{error.message}. {_nearest(request)}")
+        nearest = _nearest(request) or "one image for each framework"
+        draft.note("CANNOT BE BUILT as stated", f"{error.message}. The nearest that can: {nearest}")
         return
     if all(stack.index for stack in stacks):
-        other = _nearest(request, own_index=False)
-        draft.note(stacks[0], f"only PyTorch's own index has it. Without that index: {other}")
+        other = _nearest(request, own_index=False) or "none"
+        draft.note(stacks[0], f"it needs PyTorch's own index. The nearest that does not: {other}")
 
 
 def dated(draft: Draft, recipe: Recipe) -> Recipe:
@@ -95,7 +96,7 @@ def _stacks(request: Request) -> list[Stack]:
         return []
 
 
-def _nearest(request: Request, *, own_index: bool = True) -> str:
+def _nearest(request: Request, *, own_index: bool = True) -> str | None:
     unpinned = dict.fromkeys(request.frameworks, SpecifierSet())
     opened = replace(request, frameworks=unpinned, python=None, cuda=None, cudnn=None)
     if request.cuda and not unpinned:
@@ -104,10 +105,10 @@ def _nearest(request: Request, *, own_index: bool = True) -> str:
         every = _stacks(opened)
     every = [stack for stack in every if own_index or not stack.index]
     if not every:
-        return "Build one image for each framework"
+        return None
     best = min(every, key=lambda stack: _distance(stack, request))
     python = min(best.pythons, key=lambda each: _gap(each, request.python))
-    return f"The nearest that can be built is {replace(best, pythons=(python,)).describe()}"
+    return replace(best, pythons=(python,)).describe()
 
 
 def _distance(stack: Stack, request: Request) -> tuple[float, ...]:

@@ -12,7 +12,7 @@ _FRAMEWORKS = {"pytorch": "torch", "tensorflow": "tensorflow", "jax": "jax", "cu
 def read(draft: Draft, image: str) -> None:
     path, _, tag = image.partition("@")[0].rpartition("/")[2].partition(":")
     origin = f"FROM {image}"
-    draft.note(origin, "replaced: what it provided is installed from packages, with no base image")
+    draft.note(origin, "no base image is used; only what its name tells is carried over")
     release = re.match(r"v?(\d+(\.\d+){0,2})(?![\d.])", tag)
     version = release[1] if release else ""
     found = {

@@ -17,6 +17,7 @@ from gpuimage.importers.draft import RIGHT_FILE, Draft, Entry, Rank
 _LONGEST, _DEEPEST = 50_000, 5
 _PIECE = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\\.|>&|&>|[^;&|])+""")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?-([^{}]*))?\})")
+_SUBSTITUTION = re.compile(r"\$\([^()]*\)|`[^`]*`")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _REDIRECTION = re.compile(r"\s[12&]?>>?\s*(&\d|[/\w]\S*)")
 _PREFIX = re.compile(r"sudo|env|time|then|do|else|[({!]")
@@ -32,7 +33,7 @@ _APT_VALUES = ("-o", "-t")
 class Shell:
     draft: Draft
     context: Path
-    """The folder that files are copied from."""
+    """The file's folder. Files are copied from there, or from the project's top."""
     _variables: dict[str, str] = field(default_factory=dict)
     _copies: list[tuple[str, str]] = field(default_factory=list)
     _folder: str = "/"
@@ -63,7 +64,8 @@ class Shell:
         """`lasting` variables are the image's, and not the build's alone."""
         if depth > _DEEPEST or len(script) > _LONGEST:
             raise Failure("the command is absurdly long or deeply nested", RIGHT_FILE)
-        for piece in _PIECE.findall(re.sub(r"\s#[^\"']*$", "", script)):
+        script = _SUBSTITUTION.sub("$(...)", re.sub(r"\s#[^\"']*$", "", script))
+        for piece in _PIECE.findall(script):
             line = _REDIRECTION.sub("", self.expand(piece))
             try:
                 words = self._without_prefix(shlex.split(line), lasting)
@@ -119,7 +121,7 @@ class Shell:
         """The arguments, without what only a real build could fill in."""
         known = []
         for word in words:
-            if not re.search(r"[$`]|^[^(]*\)$|[/-]\*", word):
+            if not re.search(r"\$|[/-]\*", word):
                 known.append(word)
                 continue
             self.draft.note(sources.redact(word), "NOT READ in full: it is settled while building")
@@ -162,8 +164,14 @@ class Shell:
                 candidates += [source] if below == posixpath.basename(source) else []
         if wanted != self._folder and not wanted.endswith("/"):
             candidates += [posixpath.basename(wanted)] if "." in posixpath.basename(wanted) else []
-        places = (top / each for each in candidates for top in (self.context, self.draft.folder))
-        return next(filter(os.path.exists, places), None)
+        is_aside = re.search("docker|container|singularity|apptainer", self.context.name.lower())
+        tops = [self.context.parent] * bool(is_aside) + [self.context, self.draft.folder]
+        found = next(
+            filter(os.path.exists, (top / each for each in candidates for top in tops)), None
+        )
+        if found:
+            self.draft.note(name, f"taken to be {os.path.relpath(found, self.draft.folder)}")
+        return found
 
 
 def _operands(words: Sequence[str], with_value: Sequence[str]) -> list[str]:

@@ -62,7 +62,11 @@ class _Project:
             self._link(self._checked(dict, each, f"the source of {name}"))
             for each in (listed if isinstance(listed, list) else [listed])
         ]
-        if link := next(filter(None, links), None):
+        if isinstance(listed, dict) and listed.get("workspace"):
+            self.draft.note(
+                name, "dropped: it is of the workspace; list its folder under `editable`"
+            )
+        elif link := next(filter(None, links), None):
             self._requirement(f"{name} @ {link}", name)
         else:
             self._requirement(line, line)

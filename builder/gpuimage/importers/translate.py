@@ -122,10 +122,11 @@ def _frameworks(draft: Draft, entries: list[Entry]) -> tuple[str, ...]:
         found.append(f"{name}=={text.pinned(versions)}" if is_exact else f"{name}{versions}")
         for entry in own:
             evidence.of_framework(draft, entry)
-            if "cpu" in f"{entry.name} {entry.build} {entry.extras}" or "rocm" in entry.build:
-                draft.note(_spelt(entry), f"not a CUDA build; replaced by that of {found[-1]}")
-            elif _spelt(entry) != found[-1] or entry.source == "conda" or entry.build:
-                draft.note(_spelt(entry), f"translated to the framework {found[-1]}")
+            subject = _spelt(entry) + f" ({entry.build})" * bool(entry.build)
+            if re.search("cpu|rocm|tpu", subject):
+                draft.note(subject, f"not a CUDA build; replaced by that of {found[-1]}")
+            elif subject != found[-1] or entry.source == "conda":
+                draft.note(subject, f"translated to the framework {found[-1]}")
     return tuple(found)
 
 
@@ -146,6 +147,8 @@ def _released(draft: Draft, entry: Entry) -> Entry:
 def _translated(draft: Draft, entry: Entry) -> Iterator[Entry]:
     if why := rules.dropping(entry.source, entry.name, exported=entry.exported):
         draft.note(_spelt(entry), f"dropped: {why}")
+    elif entry.channel == "bioconda" or _is_part_of_cuda_11(entry):
+        draft.note(_spelt(entry), f"dropped: {sources.CHANNEL}, the only channel in use, lacks it")
     elif entry.source == "apt":
         yield from _from_apt(draft, entry)
     elif entry.source == "conda":
@@ -157,6 +160,11 @@ def _translated(draft: Draft, entry: Entry) -> Iterator[Entry]:
         if entry.build and not entry.url:
             draft.note(f"{_spelt(entry)}+{entry.build}", "the label after + is left to the layers")
         yield entry
+
+
+def _is_part_of_cuda_11(entry: Entry) -> bool:
+    is_part = entry.source == "conda" and re.match("cuda-(?!python)", entry.name) is not None
+    return is_part and ("cuda-11" in entry.channel or str(entry.versions).startswith("==11"))
 
 
 def _from_apt(draft: Draft, entry: Entry) -> Iterator[Entry]:
