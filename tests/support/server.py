@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Server(ThreadingHTTPServer):
-    """Serves `files`. Each of `faults` spoils one answer: `cut`, `stall`, `whole` or a status."""
+    """Serves `files`, or a status. Each of `faults` spoils an answer: cut, stall, whole or 503."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -37,9 +37,9 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         server.asked.append((self.path, self.headers["Range"]))
         fault = server.faults.pop(0) if server.faults else None
-        body = server.files.get(self.path.replace("%2B", "+"))
-        if body is None or isinstance(fault, int):
-            self.send_error(fault if isinstance(fault, int) else 404)
+        body = fault if fault == 503 else server.files.get(self.path.replace("%2B", "+"), 404)
+        if isinstance(body, int):
+            self.send_error(body)
             return
         start = fault != "whole" and re.fullmatch(r"bytes=(\d+)-", self.headers["Range"] or "")
         body = body[int(start[1]) :] if start else body

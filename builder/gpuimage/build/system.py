@@ -63,7 +63,7 @@ def library_slot(bench: Bench, package: Package) -> Path:
 
 
 def base_slot(bench: Bench, packages: Sequence[Package]) -> Path:
-    return bench.slot("system", [package.sha256 for package in packages])
+    return bench.slot("system", [package.sha256 for package in packages], _FOLDERS, _LINKS, _FILES)
 
 
 def library(bench: Bench, package: Package) -> Part:

@@ -63,6 +63,8 @@ class Runtime:
         self, root: Path, program: Iterable[str], flags: Iterable[str], binds: Iterable[Bind]
     ) -> list[str]:
         bound = [flag for bind in binds for flag in bind.flags()]
+        if set(",:") & set(str(self.program)):  # its own folder goes into overlayfs's options
+            flags = ["--underlay", *flags]
         return [str(self.program), "--silent", "exec", *flags, *bound, str(root), *program]
 
 
