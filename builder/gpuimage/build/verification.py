@@ -32,9 +32,10 @@ def verify(
 
 def verify_in(image: EngineImage) -> None:
     """With the engine that built it, since a workstation may be unable to run a SIF."""
-    flags = ["--rm", "--init", "--network", "none", "--env", f"MAX_JOBS={limits.workers()}"]
+    flags = ["--rm", "--network", "none", "--env", f"MAX_JOBS={limits.workers()}"]
     script = f". {ACTIVATED} && exec {COMMAND} --json"
     with _verifying():
+        flags += image.engine.signal_flags
         words = ["run", *flags, "--entrypoint", "/bin/sh", image.id, "-c", script]
         image.engine.run(words, _DOING, _PATIENCE)
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from gpuimage import files, limits, paths, process, progress
@@ -26,6 +27,7 @@ from gpuimage.sources import Sources
 from gpuimage.spec.site import Site
 
 KEY_LABEL = "gpuimage.build"
+_NO_FAKEROOT = "--ignore-fakeroot-command"
 
 # They would put the host's folders and variables into the build.
 _FOR_RUNNING = re.compile(r"(APPTAINER|SINGULARITY)(ENV_.*|_(BIND|BINDPATH|MOUNT|NV))")
@@ -76,7 +78,14 @@ class DefinitionBuild:
             flags.append("--fakeroot")  # Apptainer implies it, and SingularityCE does not
         command = [*namespace.wrapper(), str(runtime.program), "build", *flags]
         with self._building() as doing:
-            process.run([*command, built, "definition"], doing, env=env, cwd=self.work)
+            build = partial(process.run, doing=doing, env=env, cwd=self.work)
+            try:
+                build([*command, built, "definition"])
+            except process.ProgramFailed as error:
+                # The host's fakeroot may be unable to start in the base, such as an older one.
+                if _NO_FAKEROOT not in error.output or "\n+ set -e" in error.output:
+                    raise
+                build([*command, _NO_FAKEROOT, built, "definition"])
         root.unpack(built, tree, runtime)
         built.unlink()
         repack.settle(tree)

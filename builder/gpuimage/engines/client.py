@@ -75,6 +75,11 @@ class Engine:
             labels=config.get("Labels") or {},
         )
 
+    @property
+    def signal_flags(self) -> list[str]:
+        """Process 1 ignores SIGTERM, so the program must be another. Podman may have no init."""
+        return ["--init"] if self.name == "docker" else ["--pid", "host"]
+
     def base_flags(self, base: str) -> list[str]:
         """Podman does not take a short name for one of Docker's own registry, unless told to."""
         if self.name == "podman" and self.image(base) is None:

@@ -15,8 +15,8 @@ _HINTS = {
     r"x509|CERTIFICATE_VERIFY|SSL peer": "set `ca` in the site file; for the base's registry, "
     "Docker and Podman read their own certs.d folders",
     r"manifest.unknown|access denied|unauthorized|resolve source|failed to load cache key"
-    r"|conveyor failed|creating build container": "check the base's name and your login to its "
-    "registry; --base takes a copy that can be reached from here",
+    r"|LLB definition|conveyor failed|creating build container": "check the base's name and your "
+    "login to its registry; --base takes a copy that can be reached from here",
     r"Could not resolve|Temporary failure|Connection refused": sources.NETWORK_HINT,
 }
 # BuildKit's line prefixes, layer names and rules, and the mounts that every step has.

@@ -50,7 +50,8 @@ def _passed(plan: Plan, image: EngineImage) -> dict[str, str]:
 
 def _flags(plan: Plan, engine: Engine) -> Iterator[str]:
     # The host's network and shared memory, as under Apptainer: data loaders need more than 64 MB.
-    yield from ("--rm", "--interactive", "--init", "--network", "host", "--ipc", "host")
+    yield from ("--rm", "--interactive", "--network", "host", "--ipc", "host")
+    yield from engine.signal_flags
     yield from ("--security-opt", "label=disable")  # SELinux would hide the user's own files
     yield from ("--workdir", str(plan.folder))
     yield from ["--tty"] * (sys.stdin.isatty() and sys.stdout.isatty())

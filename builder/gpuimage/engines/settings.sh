@@ -30,7 +30,7 @@ if [ -d /etc/apt ]; then
 fi
 
 erase_traces() {
-    rm -rf "$scratch" /var/lib/apt/lists/*_* /root/.conda/environments.txt
+    rm -rf "$scratch" /var/lib/apt/lists/*_* /var/cache/apt/*.bin /root/.conda/environments.txt
     [ -n "$conda_host" ] || return 0
     for record in $(grep -lF "$conda_host" /opt/env/conda-meta/* 2>/dev/null); do
         sed -i -E "s#https?://([^/\" ]*@)?$conda_pattern#conda-forge#g" "$record"
