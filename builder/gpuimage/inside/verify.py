@@ -52,7 +52,11 @@ def check_libraries(*names: str) -> None:
         if major != "7" and not engines:
             raise OSError("libcudnn_ops.so.{}: cannot open shared object file".format(major))
         for engine in sorted(engines):
-            ctypes.CDLL(engine)
+            try:
+                ctypes.CDLL(engine)
+            except OSError as error:
+                if not DRIVER.search(str(error)):
+                    raise
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
