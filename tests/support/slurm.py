@@ -6,7 +6,6 @@ its network.
 """
 
 import os
-import shlex
 import shutil
 import subprocess
 import time
@@ -141,7 +140,7 @@ def slurm_cluster(shared, driver):
     for program in ("munged", "slurmctld", "slurmd", "ip", *CLIENTS):
         need(shutil.which(program, path=path), f"{program} is not installed")
     folder = shared / "slurm"
-    _configure(folder, f"{driver.folder}:{path}")
+    _configure(folder, driver)
     env = {"PATH": f"{folder}/bin:{path}", "SLURM_CONF": str(folder / "slurm.conf")}
 
     def is_up():
@@ -168,8 +167,8 @@ def slurm(slurm_cluster, equipped):
     until(lambda: not login("squeue", "-h").stdout, "the queue to empty")
 
 
-def _configure(folder, path):
-    """Each node has its own cards and its own temporary folder, by way of the task prolog."""
+def _configure(folder, driver):
+    """The task prolog gives each node its cards, its temporary folder, and the driver."""
     for name in ("bin", "state", *(f"{node}/spool" for node in NODES)):
         (folder / name).mkdir(parents=True)
     (folder / "munge.key").touch(0o600)
@@ -180,12 +179,13 @@ def _configure(folder, path):
         for index in range(2):  # Slurm sets CUDA_VISIBLE_DEVICES only for character devices
             (folder / node / f"gpu{index}").symlink_to(os.devnull)
         resources.append(f"NodeName={node} Name=gpu Type={kind} File={folder}/{node}/gpu[0-1]\n")
-        variables = {"PATH": path, "PRETEND_CARDS": f"{card};{card}", "PRETEND_LEVEL": level}
+        variables = {"PRETEND_CARDS": f"{card};{card}", "PRETEND_LEVEL": level}
         exports = (f"export {name}={value}\n" for name, value in variables.items())
         (folder / node / "exports").write_text("".join(exports))
     (folder / "gres.conf").write_text("".join(resources) + "NodeName=n3 Name=shard Count=10\n")
     write_script(
         folder / "prolog",
-        f'/bin/cat {shlex.quote(str(folder))}/"$SLURMD_NODENAME"/exports\n'
+        f'/bin/cat {folder}/"$SLURMD_NODENAME"/exports\n'
+        f'echo "export PATH=$PATH" | /bin/sed s,{folder}/bin,{driver.folder},\n'
         'echo "export GPUIMAGE_TMPDIR=${GPUIMAGE_TMPDIR%/n?}/$SLURMD_NODENAME"',
     )

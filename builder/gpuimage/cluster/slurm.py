@@ -84,8 +84,9 @@ def _selects_itself(kind: GpuType, job: Job) -> bool:
 
 def _outside_any_job() -> dict[str, str]:
     """A job that is submitted from another would take that one's GPUs and ranks for its own."""
-    of_a_job = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT)" if "SLURM_JOB_ID" in os.environ else "$")
-    return {name: value for name, value in os.environ.items() if not of_a_job.match(name)}
+    if "SLURM_JOB_ID" not in os.environ:
+        return dict(os.environ)
+    return {k: v for k, v in os.environ.items() if not re.match(r"SLURM_(?!CONF|CLUSTERS|JWT)", k)}
 
 
 def _ask(*command: str) -> str:

@@ -50,6 +50,13 @@ class Allocation:
         return counts[(self.number("SLURM_NODEID") or 0) % len(counts)]
 
     @property
+    def hides_peers(self) -> bool:
+        """Whether tasks of this node are bound to GPUs of their own, as by `--gpus-per-task`."""
+        seen = len(self.env[VISIBLE].split(",")) if VISIBLE in self.env else None
+        on_node = self.number("SLURM_GPUS_ON_NODE")
+        return self.tasks_here > 1 and bool(seen and on_node and seen < on_node)
+
+    @property
     def cpus(self) -> int | None:
         """This task's share of the processors. HTCondor sets OMP_NUM_THREADS itself."""
         on_node = self.number("SLURM_CPUS_ON_NODE")

@@ -59,6 +59,7 @@ def share_variables(share: float) -> dict[str, str]:
     return {
         "GPUIMAGE_GPU_SHARE": f"{share:g}",
         "XLA_PYTHON_CLIENT_MEM_FRACTION": f"{share:g}",
+        "XLA_CLIENT_MEM_FRACTION": "",  # its newer name; JAX refuses to have both
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",
         "CUPY_GPU_MEMORY_LIMIT": f"{share * 100:g}%",

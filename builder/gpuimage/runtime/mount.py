@@ -71,7 +71,7 @@ def _serve(server: Path, image: int, offset: int, device: int, wait: int) -> Non
         os.set_inheritable(device, True)
         if os.read(wait, 1):
             where = (f"/proc/self/fd/{image}", f"/dev/fd/{device}")
-            os.execve(server, [server, "-f", "-o", f"offset={offset}", *where], {})
+            os.execve(server, [str(server), "-f", "-o", f"offset={offset}", *where], {})
     finally:
         os._exit(1)
 
