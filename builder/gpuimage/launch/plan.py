@@ -52,9 +52,7 @@ def plan(images: Sequence[Image], command: Sequence[str], options: Options, site
         defaults = devices.defaults(driver)
         if (visible := devices.for_image(visible, driver, image.manifest)) is not None:
             forced[VISIBLE] = asked[VISIBLE] = visible
-        if allocation.tasks_here > 1 and "gpu" in host.get(
-            "SLURM_TRES_BIND", host.get("SLURM_GPU_BIND", "")
-        ):
+        if allocation.hides_peers:
             console.warn("per-task GPUs hide NCCL's peers", "ask for GPUs per node: --gres=gpu:N")
 
     manifest = image.manifest
