@@ -57,6 +57,7 @@ def check_libraries(*names: str) -> None:
             except OSError as error:
                 if not DRIVER.search(str(error)):
                     raise
+                require_linked(engine)
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -71,10 +72,14 @@ def check_package(name: str) -> None:
         importlib.import_module(module)
     for path in files:
         if os.path.dirname(path) == sys.prefix + "/bin":
-            linked = subprocess.run(["ldd", path], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-            for line in linked.stdout.decode().splitlines():
-                if "not found" in line:
-                    raise OSError("{} needs {}".format(path, line.strip()))
+            require_linked(path)
+
+
+def require_linked(path: str) -> None:
+    linked = subprocess.run(["ldd", path], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    for line in linked.stdout.decode().splitlines():
+        if "not found" in line and not DRIVER.search(line):
+            raise OSError("{} needs {}".format(path, line.strip()))
 
 
 def files_of(name: str) -> List[str]:

@@ -111,6 +111,14 @@ def _card(cuda: ctypes.CDLL, index: int) -> Card:
 
 
 def _in_linker_cache() -> str | None:
-    with os.popen('PATH="$PATH:/sbin:/usr/sbin" ldconfig -p 2>/dev/null') as listing:
+    """Without `subprocess`, which takes longer to import than this takes to run."""
+    command = ["/bin/sh", "-c", 'PATH="$PATH:/sbin:/usr/sbin" exec ldconfig -p 2>/dev/null']
+    answer, reply = os.pipe()
+    child = os.posix_spawn(
+        command[0], command, os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, reply, 1)]
+    )
+    os.close(reply)
+    with open(answer, errors="surrogateescape") as listing:
         lines = [line for line in listing if line.split()[:1] == [LIBRARY] and "x86-64" in line]
+    os.waitpid(child, 0)
     return lines[0].partition("=>")[2].strip() if lines else None
