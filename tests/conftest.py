@@ -7,6 +7,9 @@ import pytest
 from hypothesis import settings
 
 from gpuimage import files
+from gpuimage.runtime import fetch
+from gpuimage.sources import Sources
+from gpuimage.spec.site import Site
 from support.cli import Cli, need
 from support.driver import PretendDriver
 from support.images import adopt
@@ -107,3 +110,17 @@ def elsewhere():
     """A folder outside /tmp, which the runtime would bind by itself."""
     with tempfile.TemporaryDirectory(dir="/srv" if os.getuid() == 0 else Path.home()) as folder:
         yield Path(folder)
+
+
+@pytest.fixture(scope="session")
+def conda_programs(shared, cache):
+    """Installs packages from conda-forge, and returns the folder of their programs."""
+
+    def install(*specs):
+        folder = shared / f"conda-{files.unique_name()}"
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("GPUIMAGE_CACHE", str(cache))
+            fetch.install(specs, folder, Sources.of(Site()), glibc="2.28")
+        return folder / "bin"
+
+    return install

@@ -13,9 +13,6 @@ from hypothesis import strategies as st
 from gpuimage.compat import fatbin, survey
 from gpuimage.compat.fatbin import Census
 from gpuimage.compat.verdict import GpuCode
-from gpuimage.runtime import fetch
-from gpuimage.sources import Sources
-from gpuimage.spec.site import Site
 
 entries = st.tuples(st.sampled_from(["sm", "ptx"]), st.integers(30, 121), st.binary(max_size=40))
 sections = st.lists(st.lists(entries, min_size=1, max_size=4), max_size=4)
@@ -71,13 +68,9 @@ def test_a_package_is_judged_by_most_units_and_a_cuda_library_by_all():
 
 
 @pytest.fixture(scope="module")
-def toolkit(shared, cache):
+def toolkit(conda_programs):
     """cuobjdump, and a real library of NVIDIA's."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GPUIMAGE_CACHE", str(cache))
-        specs = ("cuda-version=12.9", "cuda-cuobjdump", "libnvjpeg")
-        fetch.install(specs, shared / "toolkit", Sources.of(Site()), glibc="2.28")
-    return shared / "toolkit"
+    return conda_programs("cuda-version=12.9", "cuda-cuobjdump", "libnvjpeg").parent
 
 
 @pytest.mark.real

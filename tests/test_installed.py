@@ -1,4 +1,4 @@
-"""Installed outside the checkout, and used by someone who is not root and has no FUSE."""
+"""Installed outside the checkout, and used by someone who is not root."""
 
 import os
 import shutil
@@ -55,7 +55,10 @@ def test_an_ordinary_user_builds_and_runs_from_nothing(ordinary, builder, small_
         ordinary.write(name, (builder.folder / name).read_text())
     assert ordinary.json("build", "small.toml")["sha256"] == small_image.stem
     ordinary.write("job.py", "import os, six; print(os.getuid())")
-    assert ordinary("run", "--cpu", "job.py").stdout == f"{NOBODY}\n"
+    ran = ordinary("run", "--cpu", "job.py")
+    assert ran.stdout == f"{NOBODY}\n"
+    has_fuse = os.path.exists("/dev/fuse") and os.stat("/dev/fuse").st_mode & 0o002
+    assert ("cannot be mounted here" in ran.stderr) != bool(has_fuse)
     assert len(ordinary.json("recipes")["recipes"]) == len(list(REPO.glob("recipes/*.toml")))
 
 

@@ -29,6 +29,14 @@ def test_the_newest_torch_for_old_and_new_cards_and_why_no_newer(gpuimage):
     assert sum(name.startswith(("nvidia-cuda-runtime", "cuda-cudart_")) for name in names) == 1
 
 
+def test_pypis_torch_2_14_fails_on_a_v100_and_on_driver_570(gpuimage):
+    locked(gpuimage, 'frameworks = ["torch==2.14.1"]\npython = "3.12"')
+    assert "no code for 7.0" in str(gpuimage.json("check", "--gpu", "v100", status=1))
+    old = gpuimage("check", "--gpu", "h100", "--driver", "570", status=1)
+    assert "needs driver 580" in old.stdout
+    gpuimage("check", "--gpu", "h100", "--driver", "580.65")
+
+
 def test_a_pinned_layer_leads_the_rest(gpuimage):
     lock, _ = locked(gpuimage, 'pip = ["tensorflow"]\ncuda = "10.1"')
     assert lock.stack.describe() == "tensorflow 2.3.4 with CUDA 10.1, cuDNN 7.6 and Python 3.8"

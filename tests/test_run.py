@@ -122,15 +122,15 @@ class TestInARealImage:
         assert "using old on Tesla P100" in ran.stderr
         assert ran.stdout == "/usr/local/cuda\n"
 
-    def test_a_sites_own_singularity_comes_first(self, equipped, tools):
-        script = f'#!/bin/sh\necho "the site\'s" >&2\nexec {tools}/apptainer "$@"\n'
-        (program := equipped.write("bin/singularity", script)).chmod(0o755)
-        if shutil.which("apptainer"):
-            equipped.env["GPUIMAGE_SITE"] = str(
-                equipped.write("site.toml", 'runtime = "singularity"')
-            )
-        ran = equipped("run", "--cpu", "echo", "in", env={"PATH": f"{program.parent}:{os.defpath}"})
-        assert (ran.stdout, ran.stderr) == ("in\n", "the site's\n")
+    def test_a_sites_own_singularity_comes_first(self, equipped, conda_programs, driver):
+        programs = conda_programs("singularityce")
+        env = driver(V100) | {"PATH": f"{programs}:{os.defpath}"}
+        env["LD_LIBRARY_PATH"] = str(driver.folder)  # a driver that the linker's cache lacks
+        env["GPUIMAGE_SITE"] = str(equipped.write("site.toml", 'runtime = "singularity"'))
+        code = "import ctypes, os, six; ctypes.CDLL('libcuda.so.1'); print(*os.environ)"
+        names = equipped("run", "python", "-c", code, env=env).stdout.split()
+        assert "SINGULARITY_CONTAINER" in names
+        assert "APPTAINER_CONTAINER" not in names
 
     def test_rm_and_prune_leave_a_running_job_its_image(self, equipped, tmp_path):
         code = "print(flush=True); input(); import six; print('alive')"
