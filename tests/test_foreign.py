@@ -50,6 +50,7 @@ def foreign(hub):
         f"{PACKAGES}/torch-1.12.1+cu113.dist-info/METADATA": b"",
         f"{PACKAGES}/torch/lib/libtorch_cuda.so": library_for(70, hub.folder),
         "usr/bin/.wh.sed": b"",
+        "etc/profile.d/activated.sh": b"export GDAL_DATA=/opt/env/share/gdal",
     }
     top = layer(hub.folder / "top.tar.gz", contents, {".gpuimage/manifest.json": secret})
     return "docker://" + engines.serve_base(hub, "foreign", layers=[top])
@@ -68,6 +69,7 @@ def assert_is_understood(cli, image):
 def test_a_docker_image(puller, foreign):
     assert "cannot run on A100" in puller("pull", foreign, "--gpu", "a100").stderr
     assert_is_understood(puller, "foreign")
+    assert puller("run", "--cpu", "printenv", "GDAL_DATA").stdout == "/opt/env/share/gdal\n"
     assert "pulling" not in puller("pull", foreign).stderr
     assert "is a Docker image" in puller("pull", f"oras{foreign[6:]}", status=1).stderr
 

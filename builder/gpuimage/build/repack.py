@@ -13,6 +13,10 @@ from gpuimage.image import parts, squashfs
 from gpuimage.image.assemble import assemble
 from gpuimage.image.manifest import Manifest
 from gpuimage.image.parts import Part
+from gpuimage.render.contents import ACTIVATED
+
+ACTIVATE = f"[ ! -f {ACTIVATED} ] || . {ACTIVATED}\n"
+"""Shell code that sets conda's variables, in an image that a rendered Dockerfile made."""
 
 _PYTHON_37 = 3392  # from this magic number on, bytecode has flags before its source's time
 

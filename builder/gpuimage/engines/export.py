@@ -6,7 +6,6 @@ from pathlib import Path
 from gpuimage import files, limits, process, progress
 from gpuimage.build import repack
 from gpuimage.engines.client import EngineImage
-from gpuimage.render.contents import ACTIVATED
 from gpuimage.render.definitions import RUNSCRIPT
 from gpuimage.spec.recipe import VARIABLE
 
@@ -41,7 +40,7 @@ def add_environment(overlay: Path, image: EngineImage) -> None:
     for name in _MOUNT_POINTS:
         (overlay / name).mkdir(parents=True, exist_ok=True)
     folder = overlay / ".singularity.d"
-    lines = [f"[ ! -f {ACTIVATED} ] || . {ACTIVATED}\n"]
+    lines = [repack.ACTIVATE]
     lines += [f"export {k}={shlex.quote(v)}\n" for k, v in image.env.items() if _is_kept(k)]
     files.write_text(folder / "env/90-environment.sh", "".join(lines))
     # Without a file of this name, the runtime drops the variables that it is asked to set.

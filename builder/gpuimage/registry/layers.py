@@ -40,7 +40,9 @@ def to_sif(artifact: Artifact, layout: Path, path: Path, name: str, runtime: Run
         with progress.step(f"unpacking {name}'s layers"):
             tree = _stack(layout, work, name, runtime)
         repack.settle(tree)
-        repack.write_sif([tree], path, foreign.of_tree(tree, name), labels)
+        # The runtime keeps the image's variables, but not the entry point that adds these.
+        files.write_text(work / "overlay/.singularity.d/env/05-activated.sh", repack.ACTIVATE)
+        repack.write_sif([tree, work / "overlay"], path, foreign.of_tree(tree, name), labels)
 
 
 def _labels(config: Path, name: str) -> dict[str, str]:
