@@ -26,7 +26,11 @@ ptx-too-new
   CUDADriverError: CUDA_ERROR_UNSUPPORTED_PTX_VERSION
   RuntimeError: CUDA error: the provided PTX was compiled with an unsupported toolchain.
   ptxas /tmp/a.ptx, line 5; fatal   : Unsupported .version 8.4; current version is '8.2'
+driver-older-than-ptxas
+  The NVIDIA driver's CUDA version is 12.2 which is older than the ptxas CUDA version (12.6.20).
 gpu-not-supported
+  Found GPU0 Tesla V100-SXM2-16GB which is of cuda capability 7.0.
+  RuntimeError: cuDNN version 91100 is not compatible with devices with SM < 7.5.
   RuntimeError: CUDA error: no kernel image is available for execution on the device
   A100 with CUDA capability sm_80 is not compatible with the current PyTorch installation.
   cupy_backends.cuda.api.driver.CUDADriverError: CUDA_ERROR_NO_BINARY_FOR_GPU
@@ -42,6 +46,7 @@ missing-cuda-library
   I dso_loader.cc:53] Could not dlopen library 'libcudnn.so.7'; dlerror: libcudnn.so.7
   ImportError: libcublas.so.9.0: cannot open shared object file: No such file or directory
   Skipping registering GPU devices...
+  Could not locate libcudnn_ops_infer.so.8. Please make sure it is in your library path!
   Warning: CUDA.jl found cuda, but did not find libcudnn. Some functionality will not be
   Unable to load any of {libcudnn_ops.so.9.1.0, libcudnn_ops.so.9}
   RuntimeError: Unable to load cuSPARSE. Is it installed?
@@ -87,6 +92,7 @@ tensorflow1-code
   AttributeError: module 'tensorflow' has no attribute 'Session'
   AttributeError: module 'tensorflow' has no attribute 'get_default_graph'
   AttributeError: module 'tensorflow._api.v2.train' has no attribute 'AdamOptimizer'
+  AttributeError: module 'tensorflow._api.v2.image' has no attribute 'resize_images'
   ModuleNotFoundError: No module named 'tensorflow.contrib'
   RuntimeError: tf.placeholder() is not compatible with eager execution.
 driver-files-in-image
@@ -159,6 +165,7 @@ no-home
   KeyError: 'getpwuid(): uid not found: 20001'
 checkpoint-lost
   slurm_script: line 9: 4711 Bus error               (core dumped) apptainer exec a.sif python
+  Signal 7 (SIGBUS) received by PID 4711
 shared-memory-full
   RuntimeError: DataLoader worker (pid 81) is killed by signal: Bus error.
 invalid-device-ordinal
@@ -204,6 +211,8 @@ n1:12:12 [0] NCCL INFO NET/IB : Using [0]mlx5_0:1/IB
 RuntimeWarning: numpy.dtype size changed, may indicate binary incompatibility.
 CUDA_VISIBLE_DEVICES=GPU-8d1e2f3a MASTER_ADDR=n1 TORCH_CUDA_ARCH_LIST=8.6+PTX
 Epoch 803/999: loss 0.804, error 803.5, validation error 999
+GLIBC_2.34 found; checkpoint not found; a SIGBUS handler is installed
+The name tf.Session is deprecated. Please use tf.compat.v1.Session instead.
 step 803, error 804: lower than before
 """
 FATAL = b"RuntimeError: CUDA error: no kernel image is available for execution on the device"
@@ -251,6 +260,7 @@ def test_the_sieve_never_loses_a_phrase():
     ("log", "kinds"),
     [
         ("Could not find cuda drivers on your machine\n" + HEALTHY, []),
+        ("module 'tensorflow' has no attribute '__version__'", []),
         ("CUBLAS_STATUS_ALLOC_FAILED\nBlas GEMM launch failed", ["gpu-out-of-memory"]),
         ("libcuda.so.1: cannot open\nCUDA driver version is insufficient", ["no-driver"]),
         ("redzone_allocator.cc] Failed to launch ptxas\nFailed to launch ptxas", ["no-ptxas"]),

@@ -1,13 +1,15 @@
-"""`module`: the files that it writes, and what the real Lmod and Environment Modules make of them."""
+"""`module`: the files that it writes, and what real Lmod and Environment Modules do with them."""
 
 import json
 import platform
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import uv
 
 from gpuimage import files
 from gpuimage.image import cleanup
@@ -24,12 +26,12 @@ SYSTEMS = [("lmod", "lua"), ("lmod", "tcl"), ("modules", "tcl")]
 
 
 @pytest.fixture(scope="session")
-def init_scripts(shared):
+def init_scripts(shared, cache):
     """Debian lets only one of the two be installed, so Environment Modules is conda-forge's."""
     lmod, folder = Path("/usr/share/lmod/lmod/init/bash"), shared / "environment-modules"
     need(lmod.exists(), "Lmod is not installed")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GPUIMAGE_CACHE", str(shared / "cache"))
+        patch.setenv("GPUIMAGE_CACHE", str(cache))
         glibc = platform.libc_ver()[1]
         fetch.install(("environment-modules",), folder, Sources.of(Site()), glibc=glibc)
     return {"lmod": lmod, "modules": folder / "init" / "bash"}
@@ -40,7 +42,7 @@ def bash(user, script, *words, env=None):
     clean = {name: value for name, value in user.env.items() if not name.startswith(theirs)}
     return subprocess.run(
         ["bash", "-c", script, "bash", *map(str, words)],
-        env=clean | (env or {}),
+        env=clean | {"PATH": "/usr/bin:/bin"} | (env or {}),
         cwd=user.folder,
         input="from stdin",
         capture_output=True,
@@ -113,6 +115,12 @@ def test_files_that_someone_else_wrote_stay(gpuimage):
     assert "did not write it" in gpuimage(*words, "tf/1", status=1).stderr
     gpuimage(*words, "tf/2")
     assert [path.read_text() for path in theirs] == ["#%Module\n"] * 2
+    assert not (gpuimage.folder / "tree/tf/default").exists()
+
+
+def test_a_tree_that_module_systems_misread_gets_a_warning(gpuimage):
+    hollow(gpuimage, "tf")
+    assert "misread" in gpuimage("module", "tf", "--output", "$tree").stderr
 
 
 def test_a_module_keeps_its_image_through_a_rebuild(gpuimage):
@@ -148,7 +156,7 @@ def test_a_shared_module_of_a_private_store_gets_a_warning(gpuimage):
 @pytest.mark.real
 @pytest.mark.parametrize(("system", "form"), SYSTEMS)
 def test_load_switch_and_unload(gpuimage, init_scripts, system, form):
-    tree = gpuimage.folder / "a tree"
+    tree = gpuimage.folder / ("a tree" if form == "lua" else "tree")
     written = []
     for version in "21":  # the one written last is the default, not the highest
         with_package(gpuimage, hollow(gpuimage, "tf", payload=version.encode()), "ipykernel")
@@ -157,17 +165,18 @@ def test_load_switch_and_unload(gpuimage, init_scripts, system, form):
     script = """
         source "$1"; module use "$2"; before=$PATH
         module help tf; module whatis tf; module -t avail
-        module load tf; command -v python; echo "$GPUIMAGE_IMAGE"; cat "$JUPYTER_PATH"/*/*/* >kernel
+        module load tf; command -v python; echo "$GPUIMAGE_IMAGE"; echo "$JUPYTER_PATH"
         module switch tf other; command -v python
         module unload other; [[ $PATH == "$before" && ! $GPUIMAGE_IMAGE$JUPYTER_PATH ]]
     """
     result = bash(gpuimage, script, init_scripts[system], tree)
     assert result.returncode == 0, result.stderr
-    python, image, switched = result.stdout.splitlines()
-    assert python == str(programs(written[1]) / "python")
+    python, image, jupyter, switched = result.stdout.splitlines()
+    assert python == str(programs(written[1]) / "python"), result.stderr
     assert switched == str(programs(other) / "python")
     assert Path(image) == (gpuimage.home / "names" / "tf").resolve()
-    assert json.loads((gpuimage.folder / "kernel").read_text())["argv"][0] == python
+    assert jupyter, result.stderr
+    assert json.loads(Path(jupyter, "kernels/tf/kernel.json").read_text())["argv"][0] == python
     assert "tensorflow 2.3" in result.stderr and "GPUIMAGE_CPU=1" in result.stderr
     assert ".gpuimage" not in result.stderr
 
@@ -175,8 +184,10 @@ def test_load_switch_and_unload(gpuimage, init_scripts, system, form):
 @pytest.mark.real
 @pytest.mark.parametrize(("system", "form"), SYSTEMS)
 def test_another_user_runs_a_job_script_unchanged(equipped, init_scripts, driver, system, form):
-    tree = equipped.folder / AWKWARD
-    write(equipped, "small", "--format", form, "--output", tree, "--env", f"NOTE={AWKWARD}")
+    tree, home = equipped.folder / "tree", equipped.folder / AWKWARD.removesuffix("é")
+    home.symlink_to(equipped.home)
+    options = ("--format", form, "--output", tree, "--env", f"NOTE={AWKWARD}")
+    write(equipped, "small", *options, env={"GPUIMAGE_HOME": str(home)})
     user = Cli.in_folder(equipped.folder.parent / "other")  # with no image, and no runtime
     user.env["GPUIMAGE_TMPDIR"] = equipped.env["GPUIMAGE_TMPDIR"]
     user.write(
@@ -186,7 +197,7 @@ def test_another_user_runs_a_job_script_unchanged(equipped, init_scripts, driver
         "sys.exit(7)\n",
     )
     script = """
-        source "$1"; export MODULEPATH=$2; module load small
+        source "$1"; module use "$2"; module load small; [[ -f $GPUIMAGE_IMAGE ]] || exit
         PYTHONHOME=/nowhere python -u job.py "$3" "" --cpu
     """
     result = bash(user, script, init_scripts[system], tree, AWKWARD, env=driver(V100))
@@ -204,6 +215,23 @@ def test_without_a_gpu_python_refuses_until_the_cpu_is_asked_for(equipped, drive
     assert bash(equipped, script, python, env=driver()).stdout == "1\n2\n"
     python = programs(write(equipped, "small", "--cpu")) / "python3"
     assert bash(equipped, '"$1" -c "print(3)"', python, env=driver()).stdout == "3\n"
+
+
+@pytest.mark.real
+@pytest.mark.slow
+def test_jupyter_on_the_host_starts_the_kernel_of_the_image(equipped, init_scripts, driver):
+    equipped("build", "--python=3.11", "--pip=ipykernel", "--name=lab")
+    tree, client = write(equipped, "lab", "--format=lua").parents[1], equipped.folder / "client"
+    install = [uv.find_uv_bin(), "pip", "install", "--python", sys.executable, "--target", client]
+    subprocess.run([*install, "jupyter-client"], check=True, capture_output=True)
+    equipped.write("cell.py", "import sys; print(sys.prefix)")
+    script = """
+        source "$1"; module use "$2"; module load lab
+        PYTHONPATH=$3 "$4" -m jupyter_client.runapp --kernel lab cell.py
+    """
+    words = (init_scripts["lmod"], tree, client, sys.executable)
+    result = bash(equipped, script, *words, env=driver(V100))
+    assert result.stdout == "/opt/env\n", result.stderr
 
 
 def test_the_folder_of_a_script_or_a_connection_file_is_bound(gpuimage):

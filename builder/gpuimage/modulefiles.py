@@ -1,6 +1,6 @@
 """Module files, after whose `module load` the name `python` means an image's.
 
-TREE/NAME/VERSION[.lua]                 the module file; NAME/.version makes it the default
+TREE/NAME/VERSION[.lua]                 the module file; NAME/default links to the latest
 TREE/.gpuimage/NAME/VERSION/bin/        a script for each program, which ends in `gpuimage run`
 TREE/.gpuimage/NAME/VERSION/jupyter/    a kernel, if the image has ipykernel
 """
@@ -20,6 +20,7 @@ FORMATS = ("lua", "tcl")
 OWN_FOLDER = ".gpuimage"
 
 _MARK = "Written by `gpuimage module`"
+_DEFAULT_FILES = (".version", ".modulerc", ".modulerc.lua")
 _PROGRAM_OF_PACKAGE = {"torch": "torchrun", "ipython": "ipython", "julia": "julia"}
 
 
@@ -76,10 +77,21 @@ def write(module: Module, form: str) -> Path:
     _write_programs(module)
     _write_kernel(module)
     files.write_text(path, _render(f"module.{form}.j2", module, summary=_summary(module.image)))
-    default = path.with_name(".version")
-    if not default.exists() or _is_ours(default):  # digests have no order, so none is the newest
-        files.write_text(default, _render("module.version.j2", module))
+    _make_default(path)
     return path
+
+
+def _make_default(path: Path) -> None:
+    """Digests have no order, so no module system can tell the newest. An admin's choice stays."""
+    link = path.with_name("default")
+    chosen = any(path.with_name(name).exists() for name in _DEFAULT_FILES)
+    if link.exists() and not (link.is_symlink() and _is_ours(link)):
+        return
+    if chosen:
+        link.unlink(missing_ok=True)
+        return
+    with files.replacing(link) as draft:
+        draft.symlink_to(path.name)
 
 
 def _write_programs(module: Module) -> None:

@@ -2,6 +2,7 @@
 image's, so existing job scripts and Jupyter kernels work unchanged."""
 
 import os
+import re
 import shutil
 import stat
 from argparse import ArgumentParser, Namespace
@@ -17,6 +18,8 @@ from gpuimage.runtime import apptainer
 from gpuimage.spec import site as sites
 from gpuimage.spec.recipe import NAME, name_from
 from gpuimage.spec.site import Site
+
+_READABLE_PATH = {"lua": r"[\w ./+@,=-]+", "tcl": r"[A-Za-z0-9_./+@,=-]+"}
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -64,7 +67,13 @@ def run(args: Namespace) -> None:
     )
     if not module.programs:
         raise Failure(f"{image.name} has no Python", "name its programs with --program NAME")
-    path = modulefiles.write(module, args.format or ("lua" if "LMOD_CMD" in os.environ else "tcl"))
+    form = args.format or ("lua" if "LMOD_CMD" in os.environ else "tcl")
+    path = modulefiles.write(module, form)
+    if not re.fullmatch(_READABLE_PATH[form], str(tree)):
+        console.warn(
+            f"module systems can misread the special characters in {tree}",
+            "give --output a folder with a plain path",
+        )
     _keep_from_prune(image, path)
     if args.output:
         _warn_if_private(module, path)

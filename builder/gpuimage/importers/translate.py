@@ -1,6 +1,7 @@
 """From what a file says to a recipe. Each decision on the way is a note in the draft."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -46,7 +47,7 @@ def to_recipe(draft: Draft, python: str | None = None) -> Recipe:
     packages = _merged(draft, translated)
     cuda = evidence.settle(draft, "cuda")
     recipe = Recipe(
-        name=name_from(draft.name or draft.folder.name),
+        name=name_from(_without_accents(draft.name or draft.folder.name)),
         frameworks=frameworks,
         python=stated,
         cuda=cuda,
@@ -59,6 +60,10 @@ def to_recipe(draft: Draft, python: str | None = None) -> Recipe:
         env=dict(_variables(draft)),
     )
     return recipe if python else advice.with_python(draft, recipe, pythons)
+
+
+def _without_accents(name: str) -> str:
+    return "".join(c for c in unicodedata.normalize("NFD", name) if not unicodedata.combining(c))
 
 
 def _constrained(draft: Draft) -> Iterator[Entry]:
