@@ -8,9 +8,9 @@ from gpuimage.spec.site import SUBMIT_DEFAULTS
 
 
 def add_queue(parser: ArgumentParser) -> None:
-    parser.add_argument("-p", "--partition")
-    parser.add_argument("-A", "--account")
-    parser.add_argument("-q", "--qos")
+    parser.add_argument("-p", "--partition", help="default: one that has the GPU type")
+    parser.add_argument("-A", "--account", help="the account to charge")
+    parser.add_argument("-q", "--qos", help="the quality of service")
 
 
 def add_patience(parser: ArgumentParser) -> None:

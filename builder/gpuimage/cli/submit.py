@@ -26,7 +26,7 @@ def arguments(parser: ArgumentParser) -> None:
     launching.add_options(parser)
     add = parser.add_argument
     add("--gpus", default="1", metavar="[TYPE:]N", help="GPUs on each node (default: 1)")
-    add("--nodes", type=_count, default=1, metavar="N")
+    add("--nodes", type=_count, default=1, metavar="N", help="default: 1")
     add(
         "--tasks-per-node",
         type=_count,
@@ -38,7 +38,7 @@ def arguments(parser: ArgumentParser) -> None:
     add("--mem", help="memory on each node, such as 32G")
     batch.add_queue(parser)
     add("--array", metavar="INDICES", help="such as 0-9")
-    add("-J", "--job-name", metavar="NAME")
+    add("-J", "--job-name", metavar="NAME", help="default: the program's")
     add(
         "--option",
         action="append",
