@@ -14,6 +14,7 @@ from gpuimage.spec.site import Site
 HEADER = """\
 # conda-forge's CUDA builds of frameworks, newest first, so that `init` can judge a recipe with no
 # network. Source: the channel's index, through scripts/refresh_releases.py.
+# It may lack builds; `lock` asks the channel itself.
 package,versions,build,cuda,cudnn,oldest_python,newest_python
 """
 

@@ -87,10 +87,11 @@ def test_markers_are_judged_for_linux_and_kept_while_python_is_open(desk):
         ("git+https://me:secret@example.org/a/b", "b @ git+https://example.org/a/b"),
         ("https://example.org/b/archive/v1.zip", "b @ https://example.org/b/archive/v1.zip"),
         ("Pillow @ file:///C:/ci/pillow_16/work", "pillow"),
+        ("torchvision==0.15.0", "torchvision==0.15.1"),
         ("torch-scatter==2.1.0+pt113cu117", "torch-scatter==2.1.0"),
     ],
 )
-def test_links(desk, line, kept):
+def test_links_and_labels(desk, line, kept):
     found = desk.init(line)
     assert found.recipe.pip == (kept,)
     assert "secret" not in (desk.folder / "gpuimage.toml").read_text() + str(found.report)

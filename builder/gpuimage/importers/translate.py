@@ -43,7 +43,7 @@ def to_recipe(draft: Draft, python: str | None = None) -> Recipe:
     others = [each for each in entries if each.name != "python" and not _layer(each)]
     for entry in others:
         evidence.of_cuda(draft, entry)
-    translated = (new for entry in others for new in _translated(draft, entry))
+    translated = (_available(draft, new) for each in others for new in _translated(draft, each))
     packages = _merged(draft, translated)
     cuda = evidence.settle(draft, "cuda")
     recipe = Recipe(
@@ -165,6 +165,13 @@ def _translated(draft: Draft, entry: Entry) -> Iterator[Entry]:
         if entry.build and not entry.url:
             draft.note(f"{_spelt(entry)}+{entry.build}", "the label after + is left to the layers")
         yield entry
+
+
+def _available(draft: Draft, entry: Entry) -> Entry:
+    if version := rules.renamed("replacements", _spelt(entry)):
+        draft.note(_spelt(entry), f"withdrawn from PyPI; {version} is its replacement")
+        return replace(entry, versions=SpecifierSet(f"=={version}"))
+    return entry
 
 
 def _is_part_of_cuda_11(entry: Entry) -> bool:

@@ -103,7 +103,10 @@ class PackageSolver:
 
     def _around(self, installed: tuple[Package, ...], digest: str) -> Solution:
         provided = python_packages(installed)
-        wheels = self._wheels([f"{name}=={version}" for name, version in provided.items()])
+        loose = set(map(conda.name_of, self._companions))  # PyPI's pin another patch of torch
+        wheels = self._wheels(
+            [f"{n}=={version}" for n, version in provided.items() if n not in loose]
+        )
         if "torch" in provided:  # uv went by the metadata of PyPI's torch, which has its own CUDA
             own = re.compile(rf"{_CUDA_WHEEL.pattern}|triton|cuda-(bindings|pathfinder)")
             wheels = tuple(wheel for wheel in wheels if not own.fullmatch(wheel.name))
@@ -164,7 +167,27 @@ class PackageSolver:
         # The recipe's own compiler replaces the layer's.
         layered = [s for s in self.stack.conda if conda.name_of(s) not in own & {"gcc", "gxx"}]
         python = max(self.stack.pythons[0], self.request.python or "", key=len)
-        return [f"python={python}", *SYSTEM, *layered, *self.request.conda, *needed]
+        return [
+            f"python={python}",
+            *SYSTEM,
+            *layered,
+            *self._companions,
+            *self.request.conda,
+            *needed,
+        ]
+
+    @cached_property
+    def _companions(self) -> list[str]:
+        """Before 2.7, PyPI's extensions have another C++ ABI than conda's torch."""
+        from_conda = any(conda.name_of(spec) == "pytorch" for spec in self.stack.conda)
+        if not from_conda or versions.at_least(self.stack.frameworks["torch"], "2.7"):
+            return []
+        asked = {canonicalize_name(each.name): str(each.specifier) for each in self.request.pip}
+        return [
+            f"{wheel.name} {asked.get(canonicalize_name(wheel.name)) or '*'} *cuda*"
+            for wheel in self.wheels_alone
+            if wheel.name in ("torchvision", "torchaudio")
+        ]
 
     def _digest(self, specs: Sequence[str]) -> str:
         return files.fingerprint([sorted([*specs, *self._dated]), self.stack.cuda])[:16]

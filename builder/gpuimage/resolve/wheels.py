@@ -64,7 +64,7 @@ class WheelResolver:
             )
             (folder / "constraints.txt").write_text("\n".join(constraints))
             (folder / "pylock.toml").write_text(_preferences(prefer))
-            self._compile_dated(folder, python, index)
+            self._compile_dated(folder, python, index, _pinned(requirements, constraints))
             resolved = tomllib.loads((folder / "pylock.toml").read_text()).get("packages", [])
         links = {canonicalize_name(r.name): r.url for r in map(Requirement, requirements) if r.url}
         earlier = {(package.name, package.version): package for package in prefer}
@@ -74,19 +74,19 @@ class WheelResolver:
             for entry in resolved
         )
 
-    def _compile_dated(self, folder: Path, python: str, index: str | None) -> None:
+    def _compile_dated(self, folder: Path, python: str, index: str | None, pins: set[str]) -> None:
         """The date is for what is left open: it gives way to a pin, and to what that pin needs."""
         self.undated = set()
         while True:
             try:
-                return self._compile(folder, python, index)
+                return self._compile(folder, python, index, pins | self.undated)
             except Conflict as conflict:
                 late = set(re.findall(r"`(\S+)` was filtered by `exclude-newer`", conflict.message))
                 if late <= self.undated or "no wheels with a matching" in conflict.message:
                     raise
                 self.undated |= late
 
-    def _compile(self, folder: Path, python: str, index: str | None) -> None:
+    def _compile(self, folder: Path, python: str, index: str | None, undated: set[str]) -> None:
         command = [
             *(uv.find_uv_bin(), "pip", "compile", "--quiet", "requirements.in"),
             *("--constraints", "constraints.txt", "--output-file", "pylock.toml"),
@@ -97,7 +97,7 @@ class WheelResolver:
         ]
         if self.as_of:  # source packages are read with this Python, which old setuptools predate
             command += ["--exclude-newer", f"{self.as_of}T23:59:59Z"]
-            for name in sorted({"setuptools", "wheel", *self.undated}):
+            for name in sorted({"setuptools", "wheel", *undated}):
                 command += ["--exclude-newer-package", f"{name}=false"]
         env = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
         env |= self._origin.uv_variables(index)
@@ -133,6 +133,13 @@ def tags(python: str) -> dict[packaging.tags.Tag, int]:
         *packaging.tags.compatible_tags(version, interpreter, platforms),
     )
     return {tag: rank for rank, tag in enumerate(ranked)}
+
+
+def _pinned(requirements: Sequence[str], constraints: Sequence[str]) -> set[str]:
+    """The packages that have one version, or whose series the layers or conda have settled."""
+    exact = (line for line in requirements if "*" not in line)
+    found = (re.match(r"([\w.-]+)(\[.*\])?==", line) for line in (*exact, *constraints))
+    return {canonicalize_name(match[1]) for match in found if match}
 
 
 def _preferences(packages: Iterable[Package]) -> str:
