@@ -23,7 +23,8 @@ _UNUSED = ("include", "share", "conda-meta", "etc/conda", "libexec/cni", "lib/py
 # `-I` shuts out PYTHONHOME, PYTHONPATH and ~/.local. `-B` leaves the folder as it is.
 _LAUNCHER = """\
 #!/bin/sh
-here=$(CDPATH= cd -P -- "$(command -p dirname -- "$(command -p readlink -f -- "$0")")" && pwd) || exit 125
+self=$(command -p readlink -f -- "$0") || exit 125
+here=${self%/*}
 export GPUIMAGE_LAUNCHER="$here/gpuimage" GPUIMAGE_TOOLS="$here/tools/bin"
 export GPUIMAGE_IMAGE="${GPUIMAGE_IMAGE:-$here/image.sif}"
 exec "$here/tools/bin/python3.11" -I -B "$here/lib" "$@"
