@@ -25,7 +25,10 @@ _HOUSEKEEPING = re.compile(
     r"(apt(-get)?|yum|dnf|conda|(micro)?mamba|pip[\d.]*) (-\S+ )*(update|upgrade|(auto)?clean|init"
     r"|autoremove|cache|activate)\b.*|rm .*(/var/|/tmp/|cache).*|set [-+].*|true|:|fi|done|[)}]"
 )
-_CONDA_VALUES = ("-n", "--name", "-p", "--prefix", "-c", "--channel", "-f", "--file", "--solver")
+_CONDA_VALUES = (
+    *("-n", "--name", "-p", "--prefix", "-r", "--root-prefix", "-c", "--channel", "-f", "--file"),
+    *("--solver", "--platform", "--subdir", "--clone", "--channel-priority", "--repodata-fn"),
+)
 _APT_VALUES = ("-o", "-t")
 
 

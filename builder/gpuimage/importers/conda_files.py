@@ -14,6 +14,7 @@ from gpuimage.importers import pip_files, rules, text
 from gpuimage.importers.draft import RIGHT_FILE, Draft, Entry, at_line
 
 _LARGEST_YAML = 200_000  # its parser takes a second for this much
+_LONGEST_SPEC = 1_000
 _ITEM = "write each package on a line of its own, like `  - scipy=1.5`"
 _LISTING = re.compile(r"@explicit|# platform: \w+-\w+$|# packages in environment", re.IGNORECASE)
 _SELECTOR = re.compile(r"#\s*\[(not (?:linux|unix)|win\w*|osx|arm64|aarch64)\]")
@@ -44,6 +45,8 @@ def read(draft: Draft, path: Path, lines: Sequence[str]) -> None:
 
 
 def add_spec(draft: Draft, spec: str) -> None:
+    if len(spec) > _LONGEST_SPEC:
+        raise Failure(f"'{spec[:40]}...' is too long for a conda package", RIGHT_FILE)
     channel, _, plain = re.sub(r"\s*=\s*", "=", spec.lower()).rpartition("::")
     if file := re.fullmatch(r"(.*)/[\w-]+/(.+)-(.+)-(.+)\.(conda|tar\.bz2)(#.*)?", plain):
         channel, plain = file[1].rpartition("/")[2], "=".join(file.group(2, 3, 4))
@@ -138,7 +141,9 @@ def _pip(draft: Draft, path: Path, node: yaml.Node) -> None:
 
 def _compose(path: Path, lines: Sequence[str]) -> yaml.Node:
     """Nodes know their lines, keep `3.10` as text, and do not expand aliases."""
-    document = "\n".join(re.sub(r"(?<=\S)[ \t]*\t", " ", line) for line in lines)
+    document = "\n".join(
+        re.sub(r"(?<=\S)[ \t]+", " ", line) if "\t" in line else line for line in lines
+    )
     if len(document) > _LARGEST_YAML:
         raise Failure(f"{path} is far too large for an environment", RIGHT_FILE)
     try:

@@ -14,12 +14,13 @@ from spython.main.parse.parsers import DockerParser, SingularityParser
 from gpuimage.errors import Failure
 from gpuimage.importers import bases, text
 from gpuimage.importers.commands import Shell
-from gpuimage.importers.draft import Draft, at_line
+from gpuimage.importers.draft import RIGHT_FILE, Draft, at_line
 
 _OTHER_INSTRUCTIONS = (
     *("CMD", "ENTRYPOINT", "EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINER", "ONBUILD", "SHELL"),
     *("STOPSIGNAL", "USER", "VOLUME"),
 )
+_MOST_STATEMENTS = 1_000
 _HEREDOC = re.compile(r"(?<!<)<<-?\s*[\"']?([A-Za-z_]\w*)[\"']?")
 _NO_PLACE = "dropped: an image holds the environment only, and `run` takes the program"
 
@@ -123,7 +124,9 @@ def _sections(lines: Sequence[str]) -> Iterator[tuple[str, int, str]]:
 def _with_documents(lines: Sequence[str]) -> Iterator[tuple[int, str, list[str]]]:
     """Each statement, with the lines of its here-document."""
     rest = text.statements(lines)
-    for number, line in rest:
+    for count, (number, line) in enumerate(rest):
+        if count == _MOST_STATEMENTS:
+            raise Failure(f"there are more than {_MOST_STATEMENTS} commands", RIGHT_FILE)
         document = []
         if end := _HEREDOC.search(line):
             for _, inner in rest:

@@ -1,6 +1,7 @@
 """What a dependency file says, before any of it is judged."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from packaging.specifiers import SpecifierSet
 from gpuimage.errors import Failure
 from gpuimage.spec.document import read_text
 
-MOST_PACKAGES = 3_000
+_MOST_PACKAGES, _MOST_MENTIONS = 3_000, 50
 _MOST_LINES, _LONGEST_LINE, _DEEPEST = 30_000, 20_000, 16
 RIGHT_FILE = "is it the right file?"
 
@@ -75,13 +76,17 @@ class Draft:
     env: dict[str, str] = field(default_factory=dict)
     as_of: str | None = None
     notes: list[Note] = field(default_factory=list)
+    _mentions: Counter[str] = field(default_factory=Counter)
     _open: list[Path] = field(default_factory=list)
     _read: set[Path] = field(default_factory=set)
 
     def add(self, entry: Entry, *, constraint: bool = False) -> None:
         (self.constraints if constraint else self.entries).append(entry)
-        if len(self.entries) + len(self.constraints) > MOST_PACKAGES:
-            raise Failure(f"more than {MOST_PACKAGES} packages are listed", RIGHT_FILE)
+        if len(self.entries) + len(self.constraints) > _MOST_PACKAGES:
+            raise Failure(f"more than {_MOST_PACKAGES} packages are listed", RIGHT_FILE)
+        self._mentions[entry.name] += 1
+        if self._mentions[entry.name] > _MOST_MENTIONS:
+            raise Failure(f"{entry.name} is listed more than {_MOST_MENTIONS} times", RIGHT_FILE)
 
     def claim(self, layer: str, version: str, rank: Rank, origin: str) -> None:
         self.claims.append(Claim(layer, version, rank, origin))

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from gpuimage import sources
 from gpuimage.errors import Failure
 from gpuimage.importers import text
-from gpuimage.importers.draft import Draft, Entry, Rank, at_line
+from gpuimage.importers.draft import RIGHT_FILE, Draft, Entry, Rank, at_line
 
 _INCLUDES = ("-r", "--requirement", "--requirements")
 _CONSTRAINTS = ("-c", "--constraint", "--constraints")
@@ -28,6 +28,7 @@ _WITH_VALUE = (
     *("--upgrade-strategy", "--progress-bar", "--root-user-action", "--python", "--torch-backend"),
     *("--global-option", "--install-option", "-C", "--config-settings", "--index-strategy"),
 )
+_LONGEST_REQUIREMENT = 3_000  # uv's exports have markers of many lines' length
 _NO_MATTER = re.compile(r"-[qvU]+|--(quiet|verbose|upgrade|no-cache(-dir)?|user|system)")
 _ARCHIVE = re.compile(r"\.(whl|zip|tgz|tar\.\w+)$")
 _RELEASE = re.compile(r"([\w.-]+?)-v?(\d[\w.+!]*?)(-.*\.whl|\.zip|\.tgz|\.tar\.\w+)")
@@ -174,6 +175,8 @@ class Pip:
 
 
 def entry(line: str) -> Entry:
+    if len(line) > _LONGEST_REQUIREMENT:
+        raise Failure(f"'{line[:40]}...' is too long for a requirement", RIGHT_FILE)
     try:
         parsed = Requirement(line)
     except InvalidRequirement as error:
