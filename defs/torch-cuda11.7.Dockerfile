@@ -1,4 +1,4 @@
-# torch-cuda11.7: torch 2.0.1 with CUDA 11.7, cuDNN 8.5 and Python 3.11.
+# torch-cuda11.7: torch 2.0.1 with CUDA 11.7, cuDNN 8.5 and Python 3.10.
 # Written by `gpuimage render`: change the recipe, not this file.
 #
 #   docker build --tag torch-cuda11.7 - < torch-cuda11.7.Dockerfile
@@ -45,7 +45,6 @@ RUN micromamba create --yes --root-prefix /opt/mamba \
         liblzma=5.8.3=hb03c661_1 \
         libnl=3.11.0=hb03c661_1 \
         libnsl=2.0.1=hb9d3cd8_1 \
-        libpython=3.11.17=ha57cdbe_2_cpython \
         libsanitizer=11.4.0=h5763a12_13 \
         libsqlite=3.54.1=h0737f62_100 \
         libstdcxx=16.2.0=h934c35e_7 \
@@ -63,7 +62,7 @@ RUN micromamba create --yes --root-prefix /opt/mamba \
         pcre2=10.47=h8b3dc9c_1 \
         pip=26.2.1=pyh8b19718_0 \
         procps-ng=4.0.6=h18c060e_0 \
-        python=3.11.17=h5f976f7_2_cpython \
+        python=3.10.22=h267e890_0_cpython \
         rdma-core=65.0=h7b4f2e6_0 \
         readline=8.3=hd6e31c0_1 \
         sed=4.10=h19d0853_0 \
@@ -80,13 +79,13 @@ RUN micromamba create --yes --root-prefix /opt/mamba \
 # Wheels, each checked against its hash.
 RUN printf '%s\n' \
         'cmake==4.5.1 --hash=sha256:05f9049726eea26e73392069898c454035e0e27b81a0b17bbaab92250e38fe08' \
-        'filelock==4.7.0 --hash=sha256:4683ff145006a0a568ae9ebcacedab5b7c36974ff1852beb8d24eb543b68769b' \
+        'filelock==4.1.0 --hash=sha256:2ce9818e3e2d8f284c1a964414447ef148d42a5fd5e2a477a7118e574b293ec1' \
         'jinja2==3.1.6 --hash=sha256:85ece4451f492d0c13c5dd7c13a64681a86afae63a5f347908daf103ce6d2f67' \
         'lit==23.1.8 --hash=sha256:362de728f61b9c8f77c85d3fdb329ea1bba6bc2c1903889644bfbc659b36e4a9' \
-        'markupsafe==3.0.4 --hash=sha256:6da83a088f8ef93b2d483a8232a4dbf4d69d3d8496b568a03c56becac43e1808' \
+        'markupsafe==3.0.4 --hash=sha256:d1aca03ede943eb80ab3d63bb082c84b7aab85ea83bd0fd0c200260945fb49d9' \
         'mpmath==1.3.0 --hash=sha256:a0b2b9fe80bbcd81a6647ff13108738cfb482d481d826cc0e02f5b35e5c88d2c' \
-        'networkx==3.6.1 --hash=sha256:d47fbf302e7d9cbbb9e2555a0d267983d2aa476bac30e90dfbe5669bd57f3762' \
-        'numpy==1.26.4 --hash=sha256:666dbfb6ec68962c033a450943ded891bed2d54e6755e35e5835d63f4f6931d5' \
+        'networkx==3.4.2 --hash=sha256:df5d4365b724cf81b8c6a7312509d0c22386097011ad1abe274afd5e9d3bbc5f' \
+        'numpy==1.26.4 --hash=sha256:ffa75af20b44f8dba823498024771d5ac50620e6915abac414251bd971b4529f' \
         'nvidia-cublas-cu11==11.10.3.66 --hash=sha256:d32e4d75f94ddfb93ea0a5dda08389bcc65d8916a25cb9f37ac89edaeed3bded' \
         'nvidia-cuda-cupti-cu11==11.7.101 --hash=sha256:e0cfd9854e1f2edaa36ca20d21cd0bdd5dcfca4e3b9e130a082e05b33b6c5895' \
         'nvidia-cuda-nvrtc-cu11==11.7.99 --hash=sha256:9f1562822ea264b7e34ed5930567e89242d266448e936b85bc97a3370feabb03' \
@@ -99,8 +98,8 @@ RUN printf '%s\n' \
         'nvidia-nccl-cu11==2.14.3 --hash=sha256:5e5534257d1284b8e825bc3a182c6f06acd6eb405e9f89d49340e98cd8f136eb' \
         'nvidia-nvtx-cu11==11.7.91 --hash=sha256:b22c64eee426a62fc00952b507d6d29cf62b4c9df7a480fcc417e540e05fd5ac' \
         'sympy==1.14.0 --hash=sha256:e091cc3e99d2141a0ba2847328f5479b05d94a6635cb96148ccb3f34671bd8f5' \
-        'torch==2.0.1 --hash=sha256:e617b1d0abaf6ced02dbb9486803abfef0d581609b09641b34fa315c9c40766d' \
-        'triton==2.0.0 --hash=sha256:226941c7b8595219ddef59a1fdb821e8c744289a132415ddd584facedeb475b1' \
+        'torch==2.0.1 --hash=sha256:8ced00b3ba471856b993822508f77c98f48a458623596a4c43136158781e306a' \
+        'triton==2.0.0 --hash=sha256:38806ee9663f4b0f7cd64790e96c579374089e58f49aac4a6608121aa55e2505' \
         'typing-extensions==4.16.0 --hash=sha256:481caa481374e813c1b176ada14e97f1f67a4539ce9cfeb3f350d78d6370c2e8' \
         > /opt/requirements.txt \
  && /opt/env/bin/python -m pip install --no-cache-dir --no-deps \
@@ -108,14 +107,14 @@ RUN printf '%s\n' \
  && rm /opt/requirements.txt
 
 # Libraries are opened by name at run time, so the linker has to know their folders.
-RUN printf '%s\n' /opt/env/lib /opt/env/lib/python3.11/site-packages/nvidia/*/lib > /etc/ld.so.conf.d/zz-env.conf \
+RUN printf '%s\n' /opt/env/lib /opt/env/lib/python3.10/site-packages/nvidia/*/lib > /etc/ld.so.conf.d/zz-env.conf \
  && ldconfig -X
 
 # XLA, CuPy and extension builds look for the toolkit in /usr/local/cuda.
 RUN rm -rf /usr/local/cuda \
  && mkdir -p /usr/local/cuda/nvvm \
- && ln -s /opt/env/lib/python3.11/site-packages/nvidia/cuda_runtime/include /usr/local/cuda/include \
- && ln -s /opt/env/lib/python3.11/site-packages/nvidia/cuda_runtime/lib /usr/local/cuda/lib64
+ && ln -s /opt/env/lib/python3.10/site-packages/nvidia/cuda_runtime/include /usr/local/cuda/include \
+ && ln -s /opt/env/lib/python3.10/site-packages/nvidia/cuda_runtime/lib /usr/local/cuda/lib64
 
 # Keep what conda's activation scripts export, since nothing activates the environment.
 RUN env -i PATH=/opt/env/bin:/usr/bin:/bin CONDA_PREFIX=/opt/env bash -c ' \
@@ -130,7 +129,7 @@ ENV CUDA_HOME="/usr/local/cuda"
 
 LABEL org.opencontainers.image.title="torch-cuda11.7"
 LABEL org.opencontainers.image.description="PyTorch 2.0 on CUDA 11.7, from the K80 to Ada"
-LABEL gpuimage.lock="769591dcc3df6722adea826ec877805ea52e491531bda70e9d7cf33ed237e1e4"
+LABEL gpuimage.lock="cab25e8f602ca3ee0710eaa94a1028bf3aaf5a16c3b0df553a4e1490e6261094"
 LABEL gpuimage.cuda="11.7"
 
 ENTRYPOINT ["/bin/sh", "-c", ". /etc/profile.d/activated.sh && exec \"$@\"", "sh"]
