@@ -128,12 +128,18 @@ def test_mirrors_and_the_ca_do_not_stay(request, build_with, mirror, tools, fold
 
 
 @pytest.mark.parametrize("name", ENGINES)
-def test_an_engines_image_is_pushed_and_turned_into_a_sif(build_with, hub, name):
+def test_an_engines_image_is_pushed(build_with, hub, name):
     cli, image = build_with(name), f"{PREFIXES[name]}extended"
     cli("push", image, f"docker://{hub.host}/{name}:1")
     listing = ["skopeo", "inspect", "--tls-verify=false", f"docker://{hub.host}/{name}:1"]
     labels = json.loads(subprocess.run(listing, capture_output=True, check=True).stdout)["Labels"]
     assert labels["org.opencontainers.image.title"] == "extended"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PREFIXES)
+def test_an_engines_image_is_stored_as_a_sif(build_with, name):
+    cli, image = build_with(name), f"{PREFIXES[name]}extended"
     assert cli.json("pull", image, "--name", "converted")["python"] == "3.11"
     assert inventory(cli, "converted") == inventory(cli, "extended")
 
