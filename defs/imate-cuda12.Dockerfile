@@ -19,10 +19,19 @@ RUN CONDA_OVERRIDE_CUDA=12.9 micromamba create --yes --root-prefix /opt/mamba \
         bzip2=1.0.8=hda65f42_10 \
         ca-certificates=2026.10.18=hbd8a1cb_0 \
         coreutils=9.11=h280c20c_0 \
+        cuda-cccl_linux-64=12.9.27=ha770c72_0 \
+        cuda-crt-dev_linux-64=12.9.86=ha770c72_2 \
+        cuda-crt-tools=12.9.86=ha770c72_2 \
         cuda-cudart=12.9.79=h5888daf_0 \
+        cuda-cudart-dev=12.9.79=h5888daf_0 \
+        cuda-cudart-dev_linux-64=12.9.79=h3f2d84a_0 \
+        cuda-cudart-static=12.9.79=h5888daf_0 \
+        cuda-cudart-static_linux-64=12.9.79=h3f2d84a_0 \
         cuda-cudart_linux-64=12.9.79=h3f2d84a_0 \
         cuda-libraries=12.9.1=ha770c72_0 \
+        cuda-nvcc-tools=12.9.86=he02047a_2 \
         cuda-nvrtc=12.9.86=hecca717_1 \
+        cuda-nvvm-tools=12.9.86=h4bc722e_2 \
         cuda-opencl=12.9.19=h5888daf_0 \
         cuda-version=12.9=h4f385c5_3 \
         diffutils=3.12=h73b1eb8_0 \
@@ -36,11 +45,13 @@ RUN CONDA_OVERRIDE_CUDA=12.9 micromamba create --yes --root-prefix /opt/mamba \
         libasprintf=0.25.1=h0e23cf9_2 \
         libcap=2.78=h084b8d7_1 \
         libcublas=12.9.1.4=h676940d_1 \
+        libcublas-dev=12.9.1.4=h676940d_1 \
         libcufft=11.4.1.4=hecca717_1 \
         libcufile=1.14.1.1=hbc026e6_1 \
         libcurand=10.3.10.19=h676940d_1 \
         libcusolver=11.7.5.82=h676940d_2 \
         libcusparse=12.5.10.65=hecca717_2 \
+        libcusparse-dev=12.5.10.65=hecca717_2 \
         libexpat=2.8.5=hd2095e1_0 \
         libffi=3.7.0=h81df57d_1 \
         libgcc=16.2.0=ha9f2e26_7 \
@@ -111,7 +122,10 @@ RUN printf '%s\n' /opt/env/lib > /etc/ld.so.conf.d/zz-env.conf \
 # XLA, CuPy and extension builds look for the toolkit in /usr/local/cuda.
 RUN rm -rf /usr/local/cuda \
  && mkdir -p /usr/local/cuda/nvvm \
- && ln -s /opt/env/lib /usr/local/cuda/lib64
+ && ln -s /opt/env/bin /usr/local/cuda/bin \
+ && ln -s /opt/env/targets/x86_64-linux/include /usr/local/cuda/include \
+ && ln -s /opt/env/lib /usr/local/cuda/lib64 \
+ && ln -s /opt/env/nvvm/libdevice /usr/local/cuda/nvvm/libdevice
 
 # Keep what conda's activation scripts export, since nothing activates the environment.
 RUN env -i PATH=/opt/env/bin:/usr/bin:/bin CONDA_PREFIX=/opt/env bash -c ' \
@@ -126,7 +140,7 @@ ENV CUDA_HOME="/usr/local/cuda"
 
 LABEL org.opencontainers.image.title="imate-cuda12"
 LABEL org.opencontainers.image.description="imate, for traces and determinants of large matrices"
-LABEL gpuimage.lock="ac5658eedee2972a43a2a3f77f652f98f7b1e5cc8c774ea65da334d39970754f"
+LABEL gpuimage.lock="8a337dbd24bc809cdfc5eb05f8a66ac675340b04e2600b5543ecf6487d82421d"
 LABEL gpuimage.cuda="12.9"
 
 ENTRYPOINT ["/bin/sh", "-c", ". /etc/profile.d/activated.sh && exec \"$@\"", "sh"]

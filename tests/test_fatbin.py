@@ -60,7 +60,8 @@ def test_a_package_is_judged_by_most_units_and_a_cuda_library_by_all():
     census = Census(100, Counter({"sm 8.0": 100, "sm 9.0": 98, "sm 8.9": 2, "ptx 9.0": 90}))
     site = "opt/env/lib/python3.12/site-packages"
     files = ("torch/lib/libtorch_cuda.so", "nvidia/cublas/lib/libcublas.so.12", "mine/_ext.so")
-    assert survey.summarise({f"{site}/{name}": census for name in files}) == (
+    placeholder = {"opt/env/lib/libcufft.so.11": Census(1, Counter({"sm 5.2": 1}))}
+    assert survey.summarise({f"{site}/{name}": census for name in files} | placeholder) == (
         GpuCode("torch", ("8.0", "9.0"), ("9.0",)),
         GpuCode("mine", ("8.0", "9.0"), ("9.0",)),
         GpuCode("cuBLAS", ("8.0", "8.9", "9.0"), ("9.0",)),

@@ -39,14 +39,16 @@ def summarise(censuses: Mapping[str, Census]) -> tuple[GpuCode, ...]:
 
     A package's union of targets overstates it, since a few kernels are built for more cards
     than the rest; it is judged by the targets that most of its units carry. NVIDIA's libraries
-    have separate units for each card, so they are judged by the union.
+    have separate units for each card, so they are judged by the union. One that has a single target
+    keeps its kernels in some other form, as cuFFT does in CUDA 12, and tells nothing.
     """
     totals: dict[str, Census] = defaultdict(Census)
     for name, census in censuses.items():
         if owner := _owner(name):
             totals[owner].units += census.units
             totals[owner].targets += census.targets
-    return tuple(_code(owner, totals[owner]) for owner in sorted(totals, key=_importance))
+    found = (_code(owner, totals[owner]) for owner in sorted(totals, key=_importance))
+    return tuple(c for c in found if len(c.sm) > 1 or c.name not in _CORE_LIBRARIES.values())
 
 
 def _code(owner: str, census: Census) -> GpuCode:

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuimage import conda, console, hub, layers
-from gpuimage.compat import versions
+from gpuimage.compat import facts, versions
 from gpuimage.compat.verdict import Gpu
 from gpuimage.errors import Conflict, Failure
 from gpuimage.layers import nvidia
+from gpuimage.layers.base import code_from
 from gpuimage.resolve import candidates
 from gpuimage.resolve.packages import PackageSolver, Solution, WantsCondaBuild
 from gpuimage.resolve.request import Request, understand
@@ -63,12 +64,11 @@ class Resolver:
             self._remarks.append(f"later than as_of, as nothing earlier will do: {', '.join(late)}")
         for remark in self._remarks:
             console.say(remark)
-        cuda, cudnn = nvidia.installed({p.name: p.version for p in solution.conda + solution.pip})
         compiled = any(not package.is_wheel for package in solution.pip)
         capabilities = {gpu.capability for gpu in self._gpus if gpu.capability and compiled}
         return Lock(
             recipe=self._recipe.digest,
-            stack=replace(stack, cuda=stack.cuda or cuda, cudnn=cudnn or stack.cudnn),
+            stack=_as_installed(stack, solution),
             conda=solution.conda,
             pip=solution.pip,
             conda_request=solution.conda_request,
@@ -204,6 +204,16 @@ class Resolver:
                     f"warning: {name} {version} is newer than gpuimage's tables, so it was judged "
                     "from its package metadata; the build reads its real GPU targets"
                 )
+
+
+def _as_installed(stack: Stack, solution: Solution) -> Stack:
+    installed = {package.name: package.version for package in solution.conda + solution.pip}
+    cuda, cudnn = nvidia.installed(installed)
+    code = tuple(each for each in stack.code if each.name in stack.frameworks)
+    for row in facts.table("extensions"):
+        if stack.cuda and installed.get(row["package"]) == row["version"]:
+            code += code_from(row["package"], row)
+    return replace(stack, cuda=stack.cuda or cuda, cudnn=cudnn or stack.cudnn, code=code)
 
 
 def _preferring(stacks: Sequence[Stack], frameworks: Mapping[str, str]) -> list[Stack]:
