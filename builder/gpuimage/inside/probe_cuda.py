@@ -24,8 +24,9 @@ blas = ctypes.CDLL(ctypes.util.find_library("cublas"))
 
 
 def verify() -> None:
-    """Where there is an nvcc, it must compile and link a kernel."""
-    if not shutil.which("nvcc"):
+    """cuBLAS answers. Where nvcc has a host compiler, it compiles and links a kernel."""
+    versions()
+    if not (shutil.which("nvcc") and shutil.which(os.environ.get("CXX", "g++"))):
         return
     with tempfile.TemporaryDirectory() as folder:
         with open(os.path.join(folder, "twice.cu"), "w") as file:

@@ -91,7 +91,7 @@ def work(name: str, on_cpu: bool) -> Iterator[Record]:
                     yield {"starting": [case[0], label(device)]}
                     yield {"problem": check(probe, device, case)}
     if on_cpu and not probe.HAS_CPU:
-        yield {"starting": ["compile_kernel", "cpu"]}
+        yield {"starting": ["toolkit", "cpu"]}
         probe.verify()
         yield {"problem": None}
     size = int(os.environ.get("WORLD_SIZE", "1"))
