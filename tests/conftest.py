@@ -120,7 +120,7 @@ def conda_programs(shared, cache):
         folder = shared / f"conda-{files.unique_name()}"
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("GPUIMAGE_CACHE", str(cache))
-            fetch.install(specs, folder, Sources.of(Site()), glibc="2.28")
+            fetch.install(specs, folder, Sources.of(Site()), glibc="2.17")
         return folder / "bin"
 
     return install

@@ -1,7 +1,6 @@
 """`module`: the files that it writes, and what real Lmod and Environment Modules do with them."""
 
 import json
-import platform
 import shutil
 import subprocess
 import sys
@@ -14,9 +13,6 @@ import uv
 from gpuimage import files
 from gpuimage.image import cleanup
 from gpuimage.image.store import Store
-from gpuimage.runtime import fetch
-from gpuimage.sources import Sources
-from gpuimage.spec.site import Site
 from support.cli import Cli, need
 from support.driver import V100
 from support.images import hollow
@@ -26,15 +22,11 @@ SYSTEMS = [("lmod", "lua"), ("lmod", "tcl"), ("modules", "tcl")]
 
 
 @pytest.fixture(scope="session")
-def init_scripts(shared, cache):
+def init_scripts(conda_programs):
     """Debian lets only one of the two be installed, so Environment Modules is conda-forge's."""
-    lmod, folder = Path("/usr/share/lmod/lmod/init/bash"), shared / "environment-modules"
+    lmod = Path("/usr/share/lmod/lmod/init/bash")
     need(lmod.exists(), "Lmod is not installed")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GPUIMAGE_CACHE", str(cache))
-        glibc = platform.libc_ver()[1]
-        fetch.install(("environment-modules",), folder, Sources.of(Site()), glibc=glibc)
-    return {"lmod": lmod, "modules": folder / "init" / "bash"}
+    return {"lmod": lmod, "modules": conda_programs("environment-modules").parent / "init/bash"}
 
 
 def bash(user, script, *words, env=None):

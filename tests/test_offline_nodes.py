@@ -23,7 +23,8 @@ def test_a_model_loads_by_its_name_and_a_missing_one_fails_with_advice(equipped,
     assert (model.name, len(model.commit)) == (MODEL, 40)
     code = f"""
 import huggingface_hub, safetensors.numpy, tokenizers
-weights = safetensors.numpy.load_file(huggingface_hub.hf_hub_download({MODEL!r}, "model.safetensors"))
+path = huggingface_hub.hf_hub_download({MODEL!r}, "model.safetensors")
+weights = safetensors.numpy.load_file(path)
 word = tokenizers.Tokenizer.from_pretrained({MODEL!r}).token_to_id("cluster")
 print(weights["embeddings.word_embeddings.weight"][word].shape)
 """
@@ -41,7 +42,8 @@ def test_transformers_runs_the_model(equipped):
     equipped("build")
     code = f"""
 from transformers import AutoModel, AutoTokenizer
-words = AutoTokenizer.from_pretrained({MODEL!r})(["cat", "kitten", "invoice"], return_tensors="pt", padding=True)
+tokenize = AutoTokenizer.from_pretrained({MODEL!r})
+words = tokenize(["cat", "kitten", "invoice"], return_tensors="pt", padding=True)
 cat, kitten, invoice = AutoModel.from_pretrained({MODEL!r})(**words).last_hidden_state[:, 0]
 print(bool(cat @ kitten > cat @ invoice))
 """

@@ -9,7 +9,6 @@ import pytest
 
 from gpuimage import files
 from gpuimage.render.definitions import DEFAULT_BASE
-from gpuimage.runtime import fetch
 from gpuimage.sources import Sources
 from gpuimage.spec.site import Site
 from support import engines
@@ -26,15 +25,13 @@ def folder(shared):
 
 
 @pytest.fixture(scope="module")
-def base(folder, cache):
+def base(folder, conda_programs):
     """Like the default base, it has micromamba. It trusts the CAs that this machine trusts."""
     origin = Sources.of(Site())
-    with registry(folder / "registry") as server, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GPUIMAGE_CACHE", str(cache))
-        fetch.install(("micromamba",), folder / "mamba", origin, glibc="2.17")
+    with registry(folder / "registry") as server:
         (folder / "pip.conf").write_text("[global]\ncert = /etc/ssl/certs/ca-certificates.crt\n")
         extras = {
-            "/usr/bin/micromamba": folder / "mamba/bin/micromamba",
+            "/usr/bin/micromamba": conda_programs("micromamba") / "micromamba",
             "/etc/ssl/certs/ca-certificates.crt": origin.ca_bundle,
             "/etc/pip.conf": folder / "pip.conf",
         }

@@ -38,10 +38,8 @@ def build(
                     from gpuimage.engines.building import DefinitionBuild
 
                     with files.workspace(files.private_tmp()) as work:
-                        setting = (site, origin, compression, work)
-                        sha256 = DefinitionBuild(contents, builder, *setting, key, force).write(
-                            file
-                        )
+                        setting = (site, origin, compression, work, key, force)
+                        sha256 = DefinitionBuild(contents, builder, *setting).write(file)
                 image = own.add(file, sha256, name)
             own.point("builds", key, image.sha256)
         own.point("locks", contents.lock.digest, image.sha256)

@@ -84,8 +84,7 @@ def _in_engine(engine: Engine, name: str) -> str:
 def _remember(project: Project, image: Image) -> None:
     """So that `run` in the project's folder finds this image, and knows when it is out of date."""
     if project.path and project.written and project.is_own and project.written.name == image.name:
-        saved = locks.load(locks.path_for(project.path))
-        build = ProjectBuild(image.sha256, project.written.digest, saved.digest if saved else None)
+        build = ProjectBuild(image.sha256, project.written.digest, locks.file_hash(project.path))
         store.own().record_project(project.path, build)
 
 

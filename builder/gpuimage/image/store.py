@@ -64,7 +64,7 @@ class ProjectBuild:
     sha256: str
     recipe: str
     lock: str | None
-    """The digests that the project's files had."""
+    """The recipe's digest, and the SHA-256 of the lock's file."""
 
 
 @dataclass(frozen=True)

@@ -42,17 +42,16 @@ def choose(references: Sequence[str], site: Site) -> Choice:
 def _of_project(path: Path, site: Site) -> Choice:
     from gpuimage.spec import lock as locks
 
-    recipe, lock = recipes.load(path), locks.load(locks.path_for(path))
-    locked = lock.digest if lock else None
-    stale = Failure(f"{path} has changed since its image was built", "rebuild it: gpuimage build")
-    own = store.own()
+    recipe, own = recipes.load(path), store.own()
     last = own.project_build(path)
-    if last and (last.recipe, last.lock) == (recipe.digest, locked):
+    if last and (last.recipe, last.lock) == (recipe.digest, locks.file_hash(path)):
         return Choice([Image(own.path(last.sha256), recipe.name)])
-    for each in store.searched(site) if lock else ():
-        if sha256 := each.follow("locks", locked or ""):
-            current = lock and lock.recipe == recipe.digest
-            return Choice([Image(each.path(sha256), recipe.name)], None if current else stale)
+    stale = Failure(f"{path} has changed since its image was built", "rebuild it: gpuimage build")
+    if lock := locks.load(locks.path_for(path)):
+        for each in store.searched(site):
+            if sha256 := each.follow("locks", lock.digest):
+                current = lock.recipe == recipe.digest
+                return Choice([Image(each.path(sha256), recipe.name)], None if current else stale)
     if last:
         return Choice([Image(own.path(last.sha256), recipe.name)], stale)
     raise Failure(f"{path} has no image yet", "build it on the login node: gpuimage build")

@@ -103,6 +103,8 @@ class Resolver:
             except Unreachable as error:
                 if not stack.index:
                     raise
+                if conflicts:  # a build on the usual indexes fits, so its conflict is the news
+                    break
                 raise self._without_index(request, stack, stacks[0], error) from None
             if solved:
                 self._remarks = list(self._explain(solved[0], stacks[0], conflicts))

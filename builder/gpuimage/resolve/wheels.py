@@ -100,7 +100,7 @@ class WheelResolver:
             for name in sorted({"setuptools", "wheel", *undated}):
                 command += ["--exclude-newer-package", f"{name}=false"]
         env = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
-        env |= self._origin.uv_variables(index)
+        env |= self._origin.uv_variables(index) | {"TMPDIR": str(folder)}  # it leaves lock files
         if self._origin.ca_bundle:
             env["SSL_CERT_FILE"] = self._origin.ca_bundle
         try:

@@ -140,6 +140,11 @@ def path_for(recipe: Path) -> Path:
     return recipe.with_suffix(".lock") if recipe.suffix != ".lock" else Path(f"{recipe}.lock")
 
 
+def file_hash(recipe: Path) -> str | None:
+    """Tells that a recipe's lock is as it was, in far less time than reading it takes."""
+    return files.sha256(path) if (path := path_for(recipe)).exists() else None
+
+
 def load(path: Path) -> Lock | None:
     return parse(read_text(path), str(path)) if path.exists() else None
 
