@@ -35,6 +35,7 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def add_program(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s [OPTIONS] PROGRAM [ARGS]"
     parser.add_argument(
         "command",
         nargs=REMAINDER,

@@ -33,13 +33,13 @@ def add_layers(parser: ArgumentParser, description: str) -> None:
     add(
         "--framework",
         metavar="NAME[==VERSION]",
-        help="tensorflow, torch, jax or cupy",
+        help="tensorflow, torch, jax, cupy or flux",
         action="append",
         default=[],
     )
-    add("--cuda", metavar="VERSION")
-    add("--cudnn", metavar="VERSION")
-    add("--python", metavar="VERSION")
+    add("--cuda", metavar="VERSION", help="12.8, or 12")
+    add("--cudnn", metavar="VERSION", help="9.10, or 9")
+    add("--python", metavar="VERSION", help="3.12")
     add("--pip", action="append", default=[], metavar="SPEC", help="a package from PyPI")
     add("--conda", action="append", default=[], metavar="SPEC", help="a package from conda-forge")
     add("--as-of", metavar="DATE", help="take unpinned packages as they were on this day")
@@ -48,7 +48,7 @@ def add_layers(parser: ArgumentParser, description: str) -> None:
 
 def add_target(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("target", "The GPUs to aim at (default: the default site's).")
-    group.add_argument("--site", metavar="NAME|FILE")
+    group.add_argument("--site", metavar="NAME|FILE", help="see `gpuimage site`")
     group.add_argument("--gpu", action="append", default=[], metavar="MODEL", help="a40, or 8.6")
     group.add_argument("--driver", metavar="VERSION", help="535.104, or the CUDA level: 12.2")
 
