@@ -25,13 +25,14 @@ _FRAMEWORKS = {
 }
 # Parts of the toolkit that a program uses only where the card has them, and Triton's copy of it.
 _OPTIONAL = re.compile(r"nvidia|triton|cusparselt|cuda|.*\.libs")
+_TORCH_LIST = re.compile(rb"sm_\d+[af]?( (sm|compute)_\d+[af]?)+\0")
 
 
 def scan(root: Path, names: Iterable[str]) -> dict[str, Census]:
     """The files among `names` (relative to `root`) that hold GPU code that counts."""
     relevant = (name for name in names if _owner(name) and not (root / name).is_symlink())
-    found = {name: fatbin.read(root / name) for name in relevant}
-    return {name: census for name, census in found.items() if census.units}
+    found = {name: _read(root / name) for name in relevant}
+    return {name: census for name, census in found.items() if census.targets}
 
 
 def summarise(censuses: Mapping[str, Census]) -> tuple[GpuCode, ...]:
@@ -51,9 +52,24 @@ def summarise(censuses: Mapping[str, Census]) -> tuple[GpuCode, ...]:
     return tuple(c for c in found if len(c.sm) > 1 or c.name not in _CORE_LIBRARIES.values())
 
 
+def _read(path: Path) -> Census:
+    """Old torch wheels have so much of NVIDIA's code linked in that torch's own is outnumbered.
+
+    So the list that `torch.cuda.get_arch_list` gives is noted too, as targets of the kind `own`.
+    """
+    census = fatbin.read(path)
+    if path.name == "libtorch_python.so" and (listed := _TORCH_LIST.search(path.read_bytes())):
+        own = re.findall(r"sm_(\d+)(\d[af]?)", listed[0].decode())
+        census.targets.update(f"own {major}.{minor}" for major, minor in own)
+    return census
+
+
 def _code(owner: str, census: Census) -> GpuCode:
     enough = 0 if owner in _CORE_LIBRARIES.values() else max(census.targets.values()) / 2
     kept = [target.split() for target, count in census.targets.items() if count > enough]
+    if own := [name for kind, name in map(str.split, census.targets) if kind == "own"]:
+        kept = [each for each in kept if each[0] == "ptx"]
+        kept += [["sm", name] for name in own if census.targets[f"sm {name}"]]
 
     def targets(kind: str) -> tuple[str, ...]:
         names = (name for each, name in kept if each == kind)
