@@ -4,8 +4,9 @@ BIN = .venv/bin
 .PHONY: test test-quick test-slow lint services
 
 # Everything but the slow tests. It builds real images, and starts Slurm, a registry and Docker.
-test: lint services
-	$(BIN)/pytest -m "not slow" --durations=15
+test:
+	$(MAKE) --jobs 2 lint services
+	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile --durations=15
 
 # No network, no images and no services.
 test-quick: lint

@@ -5,6 +5,7 @@ Run this on an idle machine that `make test` has set up. It deletes all that it 
 """
 
 import argparse
+import compileall
 import os
 import re
 import shlex
@@ -20,7 +21,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
-from gpuimage import files
+from gpuimage import files, paths
 from gpuimage.runtime import fetch
 from gpuimage.sources import Sources
 from gpuimage.spec.lock import Lock
@@ -93,6 +94,7 @@ class Race:
 
 def prepare(folder: Path, lock: Lock, server: Registry) -> Race:
     """Both routes get the same Apptainer. The stock one also gets its base and its definition."""
+    compileall.compile_dir(paths.PACKAGE, quiet=1)  # as `pip install` does
     os.environ["GPUIMAGE_CACHE"] = str(folder / "setup")
     origin, tools = Sources.of(Site()), folder / "home/tools"
     fetch.install(fetch.SPECS, tools, origin, glibc="2.17")
@@ -133,7 +135,7 @@ def running(race: Race, name: str, framework: str) -> Iterator[Row]:
     yield "image size", "MB", [image.stat().st_size / 1e6 for image in images]
     bare = ["apptainer", "exec", "--userns"]
     imports = ([*bare, image, "python", "-c", f"import {framework}"] for image in images)
-    yield f"`import {framework}`", "s", race.medians(9, *imports)
+    yield f"`import {framework}`", "s", race.medians(7, *imports)
     launches = [GPUIMAGE, "run", "--image", name, "true"], [*bare, "--nv", images[1], "true"]
     yield "`run true`", "s", race.medians(41, *launches)
 

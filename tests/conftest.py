@@ -23,6 +23,14 @@ settings.load_profile("seeded")
 SMALL = 'name = "small"\npython = "3.11"\npip = ["six"]\n'
 
 
+def pytest_configure(config):
+    """Workers share one build cache. GPUIMAGE_TEST_CACHE names one that outlasts the tests."""
+    if not os.environ.get("GPUIMAGE_TEST_CACHE"):
+        folder = os.environ["GPUIMAGE_TEST_CACHE"] = tempfile.mkdtemp(prefix="gpuimage-cache-")
+        os.chmod(folder, 0o755)
+        config.add_cleanup(lambda: files.remove_tree(Path(folder)))
+
+
 @pytest.fixture(scope="session")
 def shared():
     """A folder that other users can enter. It is deleted, since images are large."""
@@ -33,9 +41,8 @@ def shared():
 
 
 @pytest.fixture(scope="session")
-def cache(shared):
-    """GPUIMAGE_TEST_CACHE names one that outlasts the tests, so that the next run is faster."""
-    return Path(os.environ.get("GPUIMAGE_TEST_CACHE") or shared / "cache")
+def cache():
+    return Path(os.environ["GPUIMAGE_TEST_CACHE"])
 
 
 @pytest.fixture

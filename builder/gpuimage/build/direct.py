@@ -51,10 +51,9 @@ class DirectBuild:
         documents = metadata.documents(contents, pieces)
         whole = [*pieces, metadata.part(bench, contents, documents)]
         with progress.step("writing the image"):
-            assemble(whole, image, bench.compression, documents)
-        digest = self._pool.submit(files.sha256, image)
+            sha256 = assemble(whole, image, bench.compression, documents)
         self._verify(bench.root_of(whole, image), contents, pieces)
-        return digest.result()
+        return sha256
 
     def _binary_packages(self) -> list[Part]:
         """CUDA's libraries unpack while Python is set up and the wheels are installed."""

@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import gc
 import importlib
 import os
 import sys
@@ -69,9 +70,14 @@ def _dispatch(words: list[str]) -> int:
         return 0
     if name not in COMMANDS:
         raise UsageError(f"unknown command '{name}'", choices(name, COMMANDS))
+    if name in _LAUNCHING:
+        gc.disable()  # this process is about to be replaced
     command = importlib.import_module(f"{__name__}.{name}")
     parser = argparse.ArgumentParser(
-        f"gpuimage {name}", description=command.__doc__, allow_abbrev=False
+        f"gpuimage {name}",
+        description=command.__doc__,
+        formatter_class=lambda prog: argparse.HelpFormatter(prog, width=80),  # spares an import
+        allow_abbrev=False,
     )
     command.arguments(parser)
     return int(command.run(parser.parse_args(words[1:])) or 0)

@@ -55,12 +55,12 @@ class Part:
     def unpacked_size(self) -> int:
         return sum(entry.size for entry in self.entries)
 
-    def copy_to(self, out: BinaryIO) -> None:
+    def chunks(self) -> Iterator[bytes]:
         crc, left = 0, self.size
         with self.path.open("rb") as file:
-            while chunk := file.read(min(left, 1 << 20)):
+            while chunk := file.read(min(left, 1 << 22)):
                 crc, left = deflate.crc32(chunk, crc), left - len(chunk)
-                out.write(chunk)
+                yield chunk
         if left or crc != self.crc:
             self.path.unlink(missing_ok=True)
             raise DamagedPart(f"{self.path} was damaged, and has been removed", "build again")

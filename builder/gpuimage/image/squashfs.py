@@ -1,8 +1,8 @@
-"""Join parts into one squashfs filesystem, by writing its superblock and tables around them.
+"""Join parts into one squashfs filesystem, by putting a superblock and tables around them.
 
 The format is version 4.0, as the kernel's Documentation/filesystems/squashfs.rst describes it.
 The tables stay uncompressed: they are a few megabytes, every lookup reads them, and a position
-in them can then be computed. The tests read the result with unsquashfs, squashfuse and the kernel.
+in them can then be computed.
 """
 
 import os
@@ -10,7 +10,7 @@ import stat
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from gpuimage.image.parts import BLOCK, NO_FRAGMENT, Entry, Part
 
@@ -55,47 +55,50 @@ class _Table(bytearray):
             yield struct.pack("<H", 0x8000 | len(page)) + page
 
 
-def write(parts: Sequence[Part], out: BinaryIO, compression: str) -> None:
-    """Write the filesystem at the file's position. A later part's file replaces an earlier's."""
-    origin = out.tell()
-    out.write(bytes(_SUPERBLOCK.size))
+class Frame(NamedTuple):
+    """The filesystem is the superblock, then the parts' data, then the tables."""
+
+    superblock: bytes
+    tables: bytes
+    size: int
+
+
+def frame(parts: Sequence[Part], compression: str) -> Frame:
+    """A later part's file replaces an earlier one's."""
     root, fragments = _Node(Entry("", stat.S_IFDIR | 0o755)), _Table()
+    end = _SUPERBLOCK.size
     for part in parts:
-        start = out.tell() - origin
-        _merge(root, part, start, len(fragments) // 16)
+        _merge(root, part, end, len(fragments) // 16)
         for offset, size in part.fragments:
-            fragments += struct.pack("<QII", start + offset, size, 0)
-        part.copy_to(out)
+            fragments += struct.pack("<QII", end + offset, size, 0)
+        end += part.size
 
     count = _number(root, 0)
-    inodes, folders = _Table(), _Table()
+    inodes, folders, tables = _Table(), _Table(), bytearray()
     top = _write_inode(b"", root, count + 1, inodes, folders)
 
     def plain(table: _Table) -> int:
-        start = out.tell() - origin
-        out.writelines(table.pages())
+        start = end + len(tables)
+        tables.extend(b"".join(table.pages()))
         return start
 
     def indexed(table: _Table) -> int:
         first = plain(table)
-        start = out.tell() - origin
-        out.writelines(struct.pack("<Q", page) for page in range(first, start, _PAGE + 2))
+        start = end + len(tables)
+        tables.extend(b"".join(struct.pack("<Q", page) for page in range(first, start, _PAGE + 2)))
         return start
 
     inode_start, folder_start = plain(inodes), plain(folders)
     fragment_start, owner_start = indexed(fragments), indexed(_Table(bytes(4)))  # root owns all
-    used = out.tell() - origin
-    out.write(bytes(-used % 4096))
-    out.seek(origin)
-    out.write(
-        _SUPERBLOCK.pack(
-            *(0x73717368, count, TIME, BLOCK, len(fragments) // 16),
-            *(_COMPRESSORS[compression], BLOCK.bit_length() - 1, _FLAGS, 1, 4, 0),
-            *(top.page << 16 | top.offset, used, owner_start, _ABSENT),
-            *(inode_start, folder_start, fragment_start, _ABSENT),
-        )
+    used = end + len(tables)
+    superblock = _SUPERBLOCK.pack(
+        *(0x73717368, count, TIME, BLOCK, len(fragments) // 16),
+        *(_COMPRESSORS[compression], BLOCK.bit_length() - 1, _FLAGS, 1, 4, 0),
+        *(top.page << 16 | top.offset, used, owner_start, _ABSENT),
+        *(inode_start, folder_start, fragment_start, _ABSENT),
     )
-    out.seek(0, os.SEEK_END)
+    padding = bytes(-used % 4096)
+    return Frame(superblock, bytes(tables) + padding, used + len(padding))
 
 
 def _merge(root: _Node, part: Part, data_start: int, first_fragment: int) -> None:

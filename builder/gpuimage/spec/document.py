@@ -2,7 +2,6 @@
 
 import codecs
 import re
-import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -45,6 +44,8 @@ def _decode(raw: bytes) -> str:
 
 
 def parse_toml(text: str, where: str) -> dict[str, Any]:
+    import tomllib
+
     try:
         return tomllib.loads(text, parse_float=str)  # `python = 3.10` is not 3.1
     except ValueError as error:  # also for a number with thousands of digits
