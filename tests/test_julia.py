@@ -9,7 +9,7 @@ import pytest
 
 from support.cli import NO_NETWORK
 
-pytestmark = [pytest.mark.real, pytest.mark.slow]
+pytestmark = pytest.mark.real
 
 REGISTRY = "23338594-aafe-5451-b93e-139f81909106"  # the one that Pkg installs by default
 TOOLKIT = "5b0e0b6e-7a0c-4f0e-9d51-3c1f6a2d8e47"

@@ -37,7 +37,7 @@ def arguments(parser: ArgumentParser) -> None:
         "--compression",
         choices=("gzip", "zstd"),
         default="gzip",
-        help="zstd is faster, but SingularityCE, Apptainer before 1.4 and EL8 kernels refuse it",
+        help="SingularityCE, Apptainer before 1.4 and EL8 kernels refuse zstd (default: gzip)",
     )
     add("--offline", action="store_true", help="use only what is in the cache")
     add("--force", action="store_true", help="build it even if the store has it")

@@ -1,26 +1,62 @@
 """From parts to a SIF file."""
 
+import errno
+import fcntl
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+import mmap
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 
 from gpuimage.image import sif, squashfs
 from gpuimage.image.parts import Part
 
+_BLOCK = 8 << 20
+
 
 def assemble(
     parts: Sequence[Part], path: Path, compression: str, documents: Mapping[str, str] | None = None
 ) -> str:
-    """Write an image, and return its SHA-256. `documents` can be read without mounting it."""
+    """Write an image, and return its SHA-256. `documents` can be read without mounting it.
+
+    It goes past the page cache where the filesystem allows. Filling that with gigabytes can take
+    several times as long as the disk does, and pushes out what a login node's other users need.
+    """
     digest = hashlib.sha256()
-    with path.open("wb") as out, ThreadPoolExecutor(1) as beside:
-        hashing = beside.submit(digest.update, b"")
-        for chunk in _chunks(parts, compression, documents or {}):
-            hashing.result()
-            hashing = beside.submit(digest.update, chunk)
-            out.write(chunk)
+    with FileIO(path, "w") as out, ThreadPoolExecutor(1) as beside:
+        with suppress(OSError):
+            fcntl.fcntl(out, fcntl.F_SETFL, getattr(os, "O_DIRECT", 0))
+        for block in _aligned(_chunks(parts, compression, documents or {})):
+            writing = beside.submit(_write, out, block)
+            digest.update(block)
+            writing.result()
     return digest.hexdigest()
+
+
+def _write(out: FileIO, block: memoryview) -> None:
+    while block:
+        try:
+            block = block[out.write(block) :]
+        except OSError as error:
+            if error.errno != errno.EINVAL or not fcntl.fcntl(out, fcntl.F_GETFL) & os.O_DIRECT:
+                raise
+            fcntl.fcntl(out, fcntl.F_SETFL, 0)  # it takes only whole sectors, unlike the last block
+
+
+def _aligned(chunks: Iterable[bytes]) -> Iterator[memoryview]:
+    """The same bytes in equal blocks that start on a page. Each is valid until the next."""
+    block, filled = memoryview(mmap.mmap(-1, _BLOCK)), 0
+    for chunk in chunks:
+        rest = memoryview(chunk)
+        while taken := min(len(rest), _BLOCK - filled):
+            block[filled : filled + taken], rest = rest[:taken], rest[taken:]
+            if (filled := filled + taken) == _BLOCK:
+                yield block
+                filled = 0
+    yield block[:filled]
 
 
 def _chunks(

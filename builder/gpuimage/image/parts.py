@@ -58,7 +58,7 @@ class Part:
     def chunks(self) -> Iterator[bytes]:
         crc, left = 0, self.size
         with self.path.open("rb") as file:
-            while chunk := file.read(min(left, 1 << 22)):
+            while chunk := file.read(min(left, 1 << 20)):
                 crc, left = deflate.crc32(chunk, crc), left - len(chunk)
                 yield chunk
         if left or crc != self.crc:
