@@ -14,9 +14,8 @@ Result = Tuple[List[Any], Optional[int]]
 HAS_CPU = False
 
 KERNEL = """
-#include <cublas_v2.h>
 __global__ void twice(float* x) { *x *= 2; }
-int main() { twice<<<1, 1>>>(nullptr); cublasHandle_t handle; return cublasCreate(&handle); }
+int main() { twice<<<1, 1>>>(nullptr); return cudaDeviceSynchronize(); }
 """
 
 runtime = ctypes.CDLL(ctypes.util.find_library("cudart"))
@@ -31,7 +30,7 @@ def verify() -> None:
     with tempfile.TemporaryDirectory() as folder:
         with open(os.path.join(folder, "twice.cu"), "w") as file:
             file.write(KERNEL)
-        subprocess.check_call(["nvcc", "twice.cu", "-lcublas"], cwd=folder)
+        subprocess.check_call(["nvcc", "twice.cu"], cwd=folder)
 
 
 def call(function: Any, *arguments: Any) -> None:
