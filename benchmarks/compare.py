@@ -135,7 +135,7 @@ def running(race: Race, name: str, framework: str) -> Iterator[Row]:
     yield "image size", "MB", [image.stat().st_size / 1e6 for image in images]
     bare = ["apptainer", "exec", "--userns"]
     imports = ([*bare, image, "python", "-c", f"import {framework}"] for image in images)
-    yield f"`import {framework}`", "s", race.medians(7, *imports)
+    yield f"`import {framework}`", "s", race.medians(5, *imports)
     launches = [GPUIMAGE, "run", "--image", name, "true"], [*bare, "--nv", images[1], "true"]
     yield "`run true`", "s", race.medians(41, *launches)
 
@@ -149,7 +149,7 @@ def pulling(race: Race, name: str, server: Registry) -> Iterator[Row]:
     race.watched("push", name, reference)
     race.env["GPUIMAGE_HOME"] = str(race.folder / "other")
     pulls = [GPUIMAGE, "pull", reference], ["apptainer", "pull", "pulled.sif", reference]
-    yield "`pull`", "s", race.medians(5, *pulls, between=forget)
+    yield "`pull`", "s", race.medians(3, *pulls, between=forget)
 
 
 def show(what: str, unit: str, figures: Sequence[float]) -> None:

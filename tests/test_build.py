@@ -146,6 +146,15 @@ def test_an_incremental_image_has_the_bytes_of_a_cold_one(equipped, project, ser
     files.remove_tree(tmp_path)
 
 
+def test_old_pythons_compile_a_set_with_none_the_same_way_each_time(builder, tf_image):
+    builder.write("sets/module.py", "print(input() in {'a', 'b', 'c', None})")
+    script = """for n in $(seq 12); do
+        PYTHONHASHSEED=0 python /.gpuimage/inside/bytecode.py "" sets; sha256sum sets/*/*.pyc
+    done"""
+    hashes = builder("run", "--image", tf_image, "--cpu", "sh", "-ec", script).stdout.splitlines()
+    assert hashes == hashes[:1] * 12
+
+
 @pytest.mark.slow
 def test_two_cold_builds_of_tf_cuda10_1_have_the_same_bytes(gpuimage, tf_image, tmp_path):
     cold = {"GPUIMAGE_CACHE": str(tmp_path / "cache")}

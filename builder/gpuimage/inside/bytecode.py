@@ -4,6 +4,7 @@ An image is read-only, so what is not compiled now is compiled at every start. O
 through the files in order, because marshal's output depends on what came before.
 """
 
+import ctypes
 import os
 import py_compile
 import sys
@@ -11,6 +12,15 @@ import warnings
 
 IMAGE_TIME = 1000000000
 UNUSED = ("test", "tests", "idlelib")
+ASK, FIXED_ADDRESSES = 0xFFFFFFFF, 0x40000  # for personality(2)
+
+
+def fix_addresses() -> None:
+    """Before 3.11 a set is written in the order of its hashes, and None's hash is its address."""
+    personality = ctypes.CDLL(None).personality
+    current = personality(ctypes.c_ulong(ASK))
+    if not current & FIXED_ADDRESSES and personality(current | FIXED_ADDRESSES) != -1:
+        os.execv(sys.executable, [sys.executable, *sys.argv])
 
 
 def compile_file(path: str, final: str) -> None:
@@ -36,4 +46,5 @@ def main(tree: str, top: str) -> None:
 
 
 if __name__ == "__main__":
+    fix_addresses()
     main(*sys.argv[1:])
