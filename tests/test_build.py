@@ -147,8 +147,8 @@ def test_an_incremental_image_has_the_bytes_of_a_cold_one(equipped, project, ser
 
 
 def test_old_pythons_compile_a_set_with_none_the_same_way_each_time(builder, tf_image):
-    builder.write("sets/module.py", "print(input() in {'a', 'b', 'c', None})")
-    script = """for n in $(seq 12); do
+    source = "/opt/env/lib/python3.8/site-packages/keras_preprocessing/image/dataframe_iterator.py"
+    script = f"""mkdir sets; cp {source} sets; for n in $(seq 12); do
         PYTHONHASHSEED=0 python /.gpuimage/inside/bytecode.py "" sets; sha256sum sets/*/*.pyc
     done"""
     hashes = builder("run", "--image", tf_image, "--cpu", "sh", "-ec", script).stdout.splitlines()
