@@ -9,9 +9,10 @@ from gpuimage.cli import COMMANDS, main
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_every_command_has_help(command, capsys):
+@pytest.mark.parametrize("asking", ["{} --help", "help {}"])
+def test_every_command_has_help(command, asking, capsys):
     with pytest.raises(SystemExit) as ending:
-        main([command, "--help"])
+        main(asking.format(command).split())
     assert ending.value.code == 0
     assert capsys.readouterr().out.startswith(f"usage: gpuimage {command}")
 

@@ -46,6 +46,25 @@ def test_an_interrupted_build_loses_nothing(equipped, fresh, how, status):
     assert not leftovers(equipped)
 
 
+def test_a_part_that_was_half_written_is_cleaned_up(equipped, project, server, cache):
+    name = f"large{files.unique_name()}"
+    server.publish(name, "1.0", {"large.bin": random.Random(0).randbytes(50_000_000)})
+    equipped.env["UV_DEFAULT_INDEX"] = server.url
+    project(f'pip = ["{name}"]')
+
+    def traces():
+        folders = (names for _, _, names in os.walk(cache / "parts"))
+        return [each for names in folders for each in names if f"{name}-" in each and "." in each]
+
+    with equipped.start("build", start_new_session=True) as build:
+        while not traces():
+            assert build.poll() is None
+        os.killpg(build.pid, signal.SIGKILL)
+    equipped("build")
+    (part,) = traces()
+    (cache / "parts" / part).unlink()
+
+
 @pytest.mark.slow
 def test_a_build_that_is_killed_among_its_conda_packages_goes_on(gpuimage, tmp_path):
     gpuimage.env["GPUIMAGE_CACHE"] = str(tmp_path)
@@ -101,13 +120,15 @@ def test_a_damaged_part_is_made_again(equipped, fresh, cache, position):
     assert again.stdout == built
 
 
-def test_builds_at_once_do_each_piece_of_work_once(equipped, fresh):
+def test_builds_at_once_do_each_piece_of_work_once(equipped, fresh, server):
     equipped("lock")
+    server.asked.clear()
     builds = [equipped.start("build", *flags) for flags in ([], [], ["--name", "other"])]
     results = [build.communicate() for build in builds]
     assert [build.returncode for build in builds] == [0, 0, 0], results
     assert results[0][0] == results[1][0] != results[2][0]
     assert sum("up to date" in said for _, said in results) == 1
+    assert sum(path == f"/{fresh}/" for path, _ in server.asked) == 1
     for name in ("small", "other"):
         equipped("inspect", name, "--verify")
 

@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 import uv
 
-from gpuimage import files
-from gpuimage.image import cleanup
+from gpuimage import cleanup, files
 from gpuimage.image.store import Store
 from support.cli import Cli, need
 from support.driver import V100

@@ -148,6 +148,16 @@ def test_a_signal_leaves_the_store_as_it_was(puller, front, reference, published
     assert ranges(front) == [None] + [f"bytes={MB}-"] * (stage == "download")
 
 
+def test_prune_spares_a_pull_while_it_runs(puller, front, reference, published):
+    front.rule = on_downloads(stall_after_a_megabyte)
+    partial = puller.home / "partial" / published.path.stem
+    with puller.start("pull", reference) as pull:
+        wait_for(lambda: partial.exists() and partial.stat().st_size == MB)
+        during = puller.json("prune", "--keep-cache")["freed"]
+        pull.kill()
+    assert (during, puller.json("prune", "--keep-cache")["freed"]) == (0, MB)
+
+
 def test_two_pulls_at_once_download_it_once(puller, front, reference):
     pulls = [puller.start("pull", reference) for _ in range(2)]
     assert len({pull.communicate()[0] for pull in pulls}) == 1

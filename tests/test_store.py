@@ -63,6 +63,15 @@ def test_a_replaced_image_stays_until_prune(gpuimage, tmp_path):
     assert (first.path.exists(), second.path.exists()) == (False, True)
 
 
+def test_prune_frees_every_cache_and_spares_the_users_files_among_them(gpuimage, tmp_path):
+    ours = ["bases/cache/blob/base", f"downloads/{'0' * 32}-a.conda", "parts/work-0123456789ab/a"]
+    theirs = ["downloads/thesis.pdf", "huggingface/token", "parts/list.json", "uv/python/bin"]
+    for name in ours + theirs:
+        files.write_text(tmp_path / "cache" / name, "ten bytes.")
+    assert gpuimage.json("prune")["freed"] == 10 * len(ours)
+    assert [name for name in ours + theirs if (tmp_path / "cache" / name).exists()] == theirs
+
+
 def test_prune_leaves_the_cache_to_a_running_build(gpuimage, tmp_path):
     (tmp_path / "cache/parts").mkdir(parents=True)
     with (tmp_path / "cache/.in-use").open("w") as held:

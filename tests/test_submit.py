@@ -1,6 +1,8 @@
 """`submit` and `selftest --submit` on a real Slurm."""
 
 import json
+import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -98,6 +100,25 @@ def test_a_queued_job_keeps_its_image(slurm, small_image, change):
     gpuimage("prune", "--keep-cache")
     assert small_image.stem not in own.digests()
     assert own.pointers("holds") == {}
+
+
+def test_a_job_from_the_users_own_script_is_not_robbed_unannounced(slurm, small_image):
+    gpuimage, other = slurm.gpuimage, hollow(slurm.gpuimage, "other")
+    by_name, by_digest = (
+        slurm("sbatch", "--parsable", "--hold", f"--wrap={command}").stdout.strip()
+        for command in (
+            "gpuimage run --cpu --image small echo ran",
+            f"gpuimage run --cpu --image {other.sha256[:12]} true",
+        )
+    )
+    hollow(gpuimage, "other", payload=b"newer")
+    assert f"slurm job {by_digest} needs it" in gpuimage("prune", "--keep-cache").stderr
+    assert "warning" not in gpuimage("rm", "other").stderr
+    said = gpuimage("rm", "small").stderr
+    assert f"slurm job {by_name} is queued" in said
+    gpuimage(*shlex.split(re.search("to undo this: gpuimage (.*)", said)[1]))
+    slurm("scontrol", "release", by_name)
+    assert slurm.finish(by_name) == "ran\n"
 
 
 def test_the_self_test_gathers_one_row_for_each_type(slurm, torch_image):

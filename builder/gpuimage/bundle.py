@@ -9,7 +9,7 @@ tools/      Python and Apptainer, from conda-forge
 import shutil
 from pathlib import Path
 
-from gpuimage import files, limits, paths, progress
+from gpuimage import files, paths, progress, room
 from gpuimage.errors import Failure
 from gpuimage.image import sif
 from gpuimage.image.store import Image
@@ -45,7 +45,7 @@ def write(image: Image, folder: Path, site: Site) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise Failure(f"{folder} exists", "remove it, or name another folder with --output")
     sif.root(image.path)
-    limits.require_room({folder.parent: image.path.stat().st_size + 1_200_000_000})
+    room.require({folder.parent: image.path.stat().st_size + 1_200_000_000})
     draft = folder.with_name(f".{folder.name}.{files.unique_name()}")
     try:
         draft.mkdir()

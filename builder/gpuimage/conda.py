@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import rattler
 from rattler.exceptions import InvalidMatchSpecError, SolverError
 
-from gpuimage import download, paths, sources
+from gpuimage import download, paths, room, sources
 from gpuimage.errors import Conflict, Failure
 from gpuimage.progress import Advance
 from gpuimage.sources import CHANNEL, NETWORK_HINT, Sources
@@ -124,6 +124,8 @@ def install(archives: Mapping[Package, Path], folder: Path, prefix: str, scratch
     try:
         asyncio.run(installation)
     except Exception as error:  # rattler's exceptions share no base class
+        if room.is_lacking(error):
+            raise room.used_up(scratch) from None
         raise Failure(f"unpacking conda packages in {scratch.parent} failed: {error}") from None
     for path in (folder / "conda-meta").glob("*.json"):
         _forget_this_machine(path)

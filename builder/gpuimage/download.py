@@ -1,6 +1,5 @@
 """Downloads that resume, time out, and are checked against their SHA-256."""
 
-import errno
 import hashlib
 import os
 import shutil
@@ -11,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 
-from gpuimage import files, limits, paths, sources
+from gpuimage import files, paths, sources
 from gpuimage.errors import Failure
 from gpuimage.progress import Advance
 from gpuimage.sources import NETWORK_HINT, Sources
@@ -68,10 +67,6 @@ def fetch(get: Get, partial: Path, sha256: str, name: str, advance: Advance) -> 
             advance(-reached)
             time.sleep(failures / 2)
             continue
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):  # a failed write names no file
-                raise limits.no_room(partial) from None
-            raise
         if actual == sha256:
             return
         advance(-partial.stat().st_size)
@@ -91,7 +86,7 @@ def cause(error: requests.RequestException) -> str:
 
 
 def _continue(get: Get, partial: Path, name: str, advance: Advance) -> str:
-    with partial.open("r+b") as file:
+    with files.blaming(partial), partial.open("r+b") as file:
         digest = hashlib.file_digest(file, "sha256")
         advance(have := file.tell())
         headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})

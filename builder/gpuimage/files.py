@@ -19,12 +19,24 @@ def unique_name() -> str:
 
 
 @contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """A failed write names no file, but the user has to learn which disk is full."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            error.filename = error.filename or str(path)
+        raise
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a sibling of `path` that takes its place if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name[:100]}.{unique_name()}")
     try:
-        yield draft
+        with blaming(path):
+            yield draft
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -58,6 +70,20 @@ def locked(path: Path, *, shared: bool = False) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def using(folder: Path) -> Iterator[None]:
+    """Keep `prune` away from the unfinished work in a folder."""
+    with locked(folder / ".in-use", shared=True):
+        yield
+
+
+@contextmanager
+def unused(folder: Path) -> Iterator[bool]:
+    """Whether nobody is `using` a folder. If so, nobody starts to during the block."""
+    with (folder / ".in-use").open("a") as file:
+        yield try_lock(file.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
 def private_tmp() -> Path:
     """The user's temporary folder. Others can write beside it, so it is checked, not trusted."""
     folder = paths.tmp()
@@ -71,8 +97,8 @@ def private_tmp() -> Path:
 @contextmanager
 def workspace(parent: Path) -> Iterator[Path]:
     """A folder for one piece of work. Those that killed processes left in `parent` are removed."""
+    sweep(parent)
     with locked(parent / ".work.lock"):
-        sweep(parent)
         folder = parent / f"work-{unique_name()}"
         folder.mkdir()
         owner = (folder / ".owner").open("w")
@@ -88,8 +114,9 @@ def sweep(parent: Path) -> int:
     """Remove the workspaces in `parent` whose process is gone, and return the bytes freed."""
     freed = 0
     for folder in parent.glob("work-" + "[0-9a-f]" * 12):
-        with suppress(OSError), (folder / ".owner").open("a") as owner:
-            fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # The outer lock waits for a folder that has been made but not yet claimed.
+        with suppress(OSError), locked(parent / ".work.lock"), (folder / ".owner").open("a") as own:
+            fcntl.flock(own, fcntl.LOCK_EX | fcntl.LOCK_NB)
             freed += tree_size(folder)
             remove_tree(folder)
     return freed

@@ -1,14 +1,10 @@
-"""What this user really has of a shared machine: processors, memory and disk."""
+"""What this user really has of a shared machine: processors, memory and tasks."""
 
 import os
 import resource
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-
-from gpuimage import console, paths
-from gpuimage.errors import Failure
 
 _MOST_WORKERS = 8  # on a login node, more would be rude, and no faster
 _MEMORY_PER_WORKER = 500_000_000
@@ -23,43 +19,6 @@ def workers(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
     if (tasks := resource.getrlimit(resource.RLIMIT_NPROC)[0]) > 0:
         allowed.append(tasks // _TASKS_PER_WORKER)
     return max(1, min(allowed))
-
-
-def require_room(needs: dict[Path, int]) -> None:
-    """Fail now, not halfway, if these folders cannot take these bytes."""
-    by_device: dict[int, list[Path]] = {}
-    for folder in needs:
-        folder.mkdir(parents=True, exist_ok=True)
-        by_device.setdefault(folder.stat().st_dev, []).append(folder)
-    for folders in by_device.values():
-        need, free = sum(needs[each] for each in folders), shutil.disk_usage(folders[0]).free
-        if need > free:
-            folder = max(folders, key=lambda each: needs[each])
-            raise Failure(
-                f"{folder} needs about {console.size(need)}, and has {console.size(free)} free",
-                no_room(folder).hint,
-            )
-
-
-def no_room(path: Path) -> Failure:
-    settings = {
-        paths.tmp(): "GPUIMAGE_TMPDIR",
-        paths.cache(): "GPUIMAGE_CACHE",
-        paths.home(): "GPUIMAGE_HOME",
-    }
-    for folder, setting in settings.items():
-        if path.is_relative_to(folder):
-            return Failure(
-                f"no room is left in {folder}: the disk or your quota is full",
-                f"free some with `gpuimage prune`, or set {setting} to a larger place",
-            )
-    return Failure(f"no room is left for {path}", "free some, or choose another place")
-
-
-def fullest() -> Path:
-    """Of gpuimage's folders, the one with the least room."""
-    folders = filter(Path.exists, (paths.cache(), paths.home(), paths.tmp()))
-    return min(folders, key=lambda folder: shutil.disk_usage(folder).free, default=paths.home())
 
 
 def _cgroup_limits(cgroups: Path) -> Iterator[int]:

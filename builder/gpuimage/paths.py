@@ -23,6 +23,15 @@ METADATA = "/.gpuimage"
 SCRIPTS = f"{METADATA}/inside"
 """Inside an image: the code of `inside/`."""
 
+VERIFY = (f"{PREFIX}/bin/python", "-B", f"{SCRIPTS}/verify.py", f"{METADATA}/verify.json")
+"""Inside an image: the command that verifies it."""
+
+RUNTIME = "/.singularity.d"
+"""Inside an image: the scripts and the description that Apptainer reads."""
+
+DRIVER = f"{RUNTIME}/libs"
+"""Inside an image: where `--nv` puts the driver's libraries."""
+
 
 def user_home() -> Path | None:
     """The user's home folder. HTCondor jobs have no HOME, and may have no passwd entry."""

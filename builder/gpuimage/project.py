@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuimage import console, files, progress
+from gpuimage import console, files, paths, progress
 from gpuimage.compat.verdict import Gpu, judge
 from gpuimage.errors import Failure
 from gpuimage.sources import Sources
@@ -67,7 +67,7 @@ class Project:
         from gpuimage.resolve.candidates import NothingFits
         from gpuimage.resolve.resolver import Resolver
 
-        with progress.step("resolving packages"):
+        with files.using(paths.cache()), progress.step("resolving packages"):
             try:
                 return Resolver(self.recipe, gpus, origin, previous, self.folder).lock()
             except NothingFits as error:

@@ -14,6 +14,11 @@ from gpuimage.spec.site import Site
 
 CHANNEL = "conda-forge"
 NETWORK_HINT = "run this on a node with internet, or set [mirrors] in the site file"
+CA_VARIABLES = (
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
+    *("PIP_CERT", "CONDA_SSL_VERIFY", "MAMBA_SSL_VERIFY"),
+)
+"""The variables by which programs find the certificates to trust."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,12 @@ def timeout() -> int:
     if not text.isdecimal() or not int(text):
         raise Failure(f"GPUIMAGE_TIMEOUT is '{text}'", "set it to a number of seconds")
     return int(text)
+
+
+def proxies() -> dict[str, str]:
+    """The user's proxy settings, for programs that get no other variable of the host."""
+    names = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+    return {name: value for name, value in os.environ.items() if name.lower() in names}
 
 
 def redact(text: object) -> str:

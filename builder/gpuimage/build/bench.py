@@ -2,9 +2,9 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from gpuimage.image.parts import Part
 from gpuimage.paths import SCRIPTS
 from gpuimage.runtime import mount, root
 from gpuimage.runtime.apptainer import Bind, Runtime
-from gpuimage.sources import Sources
+from gpuimage.sources import CA_VARIABLES, Sources, proxies
 
 WORK = "/work"
 """Inside: the folder of the step that is running."""
@@ -25,7 +25,6 @@ Root = Callable[[], Path]
 """Gives a root to run in. That costs time, so it is called only when a part has to be made."""
 
 _RECIPE_FOR_PARTS = 1  # raise it when a step would give other files for the same packages
-_PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _THREAD_LIMITS = (
     *("GOMAXPROCS", "MAX_JOBS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"),
     *("TOKIO_WORKER_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"),
@@ -55,13 +54,23 @@ class Bench:
         """The part in a slot. If it is empty, `make` fills a folder and returns the tree in it."""
         if found := parts.load(slot):
             return found
-        with files.locked(slot.parent / ".locks" / slot.stem), self.folder() as folder:
+        with self.claiming([slot]), self.folder() as folder:
             return parts.load(slot) or self.pack(make(folder), slot)
+
+    @contextmanager
+    def claiming(self, slots: Iterable[Path]) -> Iterator[None]:
+        """Keep other builds from making these parts too. The fixed order rules out a deadlock."""
+        with ExitStack() as held:
+            for slot in sorted(slots):
+                held.enter_context(files.locked(slot.parent / ".locks" / slot.stem))
+            yield
 
     def pack(self, tree: Path, slot: Path) -> Part:
         found = survey.scan(tree, parts.walk(tree))
         notes: dict[str, Any] = {name: [each.units, each.targets] for name, each in found.items()}
-        return parts.pack(tree, slot, self.compression, {"gpu": notes})
+        with files.workspace(slot.parent) as drafts:
+            part = parts.pack(tree, drafts / slot.name, self.compression, {"gpu": notes})
+            return replace(part, path=part.path.replace(slot))
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
@@ -98,9 +107,8 @@ class Bench:
         timeout: float | None = None,
     ) -> str:
         """Run a command in a root, with `folder` at WORK and nothing else of the host in sight."""
-        variables = {"HOME": WORK, "TMPDIR": f"{WORK}/tmp"}
+        variables = {"HOME": WORK, "TMPDIR": f"{WORK}/tmp"} | proxies()
         variables |= dict.fromkeys(_THREAD_LIMITS, str(limits.workers()))
-        variables |= {k: v for k, v in os.environ.items() if k.lower() in _PROXIES}
         binds = [
             Bind(str(folder), WORK),
             Bind(str(paths.PACKAGE / "inside"), SCRIPTS, True),
@@ -108,8 +116,7 @@ class Bench:
         ]
         if self.origin.ca_bundle:
             (folder / "ca.pem").write_bytes(Path(self.origin.ca_bundle).read_bytes())
-            names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
-            variables |= dict.fromkeys(names, f"{WORK}/ca.pem")
+            variables |= dict.fromkeys(CA_VARIABLES, f"{WORK}/ca.pem")
         (folder / "tmp").mkdir(exist_ok=True)
         # In a file, where neither `ps` nor the runtime's shell gets to read the values.
         exports = (

@@ -5,10 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from gpuimage import files, limits, paths, process, progress
+from gpuimage import limits, paths, process, progress, room
 from gpuimage.build import assets, metadata, reverify, system, verification, wheels
 from gpuimage.build.bench import WORK, Bench
-from gpuimage.image import parts
 from gpuimage.image.assemble import assemble
 from gpuimage.image.parts import Part
 from gpuimage.render import steps
@@ -34,8 +33,7 @@ class DirectBuild:
         """Write the image, verify it, and return its SHA-256."""
         self._require_room(image)
         try:
-            with files.locked(paths.cache() / ".in-use", shared=True):
-                return self._write(image)
+            return self._write(image)
         except BaseException as error:
             process.stop_all()
             # After a failure the parts under way are finished, and the next build reuses them.
@@ -48,10 +46,10 @@ class DirectBuild:
         pieces += self._source_packages(pieces)
         pieces += self._for_offline_nodes(pieces)
         contents = replace(self._contents, cached=assets.top_folders(pieces))
-        documents = metadata.documents(contents, pieces)
-        whole = [*pieces, metadata.part(bench, contents, documents)]
+        last, objects = metadata.finish(bench, contents, pieces)
+        whole = [*pieces, last]
         with progress.step("writing the image"):
-            sha256 = assemble(whole, image, bench.compression, documents)
+            sha256 = assemble(whole, image, bench.compression, objects)
         self._verify(bench.root_of(whole, image), contents, pieces)
         return sha256
 
@@ -90,7 +88,7 @@ class DirectBuild:
     def _install(
         self, packages: Sequence[Package], inside: Sequence[Part], env: Mapping[str, str]
     ) -> dict[Package, Part]:
-        ready = {p: part for p in packages if (part := parts.load(self._slots[p]))}
+        ready = wheels.cached({package: self._slots[package] for package in packages})
         if missing := [package for package in packages if package not in ready]:
             label = missing[0].name if len(missing) == 1 else f"{len(missing)} pip packages"
             with progress.step(f"installing {label}", sum(p.size + 1 for p in missing)) as advance:
@@ -138,5 +136,5 @@ class DirectBuild:
         total = sum(package.size for package in slots)
         at_once = sum(sorted(new)[-limits.workers() - 2 :])
         staged = 2.7 * at_once if self._bench.can_mount else 3.5 * total
-        needs = {paths.cache(): 1.3 * sum(new), self._bench.work: staged, image.parent: 1.3 * total}
-        limits.require_room({folder: int(need) for folder, need in needs.items()})
+        kept = {paths.cache(): 1.3 * sum(new), image.parent: 1.3 * total}
+        room.require(kept | {self._bench.work: staged})

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from gpuimage import files, layers, limits, paths, progress
+from gpuimage import files, layers, paths, progress, room
 from gpuimage.build import repack
 from gpuimage.compat import survey, versions
 from gpuimage.image import manifest as manifests
@@ -32,7 +32,7 @@ def manifest_of(image: Image, site: Site) -> Manifest:
 def read(image: Path, name: str, site: Site) -> Manifest:
     size = sif.root(image).size
     runtime = ensure_runtime(site, Sources.of(site))
-    limits.require_room({files.private_tmp(): 2 * size})
+    room.require({files.private_tmp(): 2 * size})
     with progress.step(f"reading {name}'s binaries"), files.workspace(files.private_tmp()) as work:
         root.unpack(image, work / "root", runtime)
         repack.settle(work / "root")

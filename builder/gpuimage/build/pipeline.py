@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpuimage import __version__, console, files
+from gpuimage import __version__, console, files, paths
 from gpuimage.engines.choice import Builder
 from gpuimage.errors import Failure
 from gpuimage.image import store
@@ -30,7 +30,7 @@ def build(
         if not is_wanted and (image := _already_built(own, key, name)):
             console.say(f"{name} is up to date")
         else:
-            with files.workspace(own.root) as incoming:
+            with files.using(paths.cache()), files.workspace(own.root) as incoming:
                 file = incoming / "image.sif"
                 if builder.name == "direct":
                     sha256 = _write(contents, file, site, origin, compression)
@@ -59,7 +59,7 @@ def _already_built(own: Store, key: str, name: str) -> Image | None:
         image = Image(own.path(sha256), name)
         try:
             if image.manifest:
-                own.point("names", name, sha256)
+                own.name(sha256, name)
                 return image
         except Failure as damage:
             console.warn(f"{damage.message}, so it is built again")

@@ -1,6 +1,5 @@
 """From a tree of files that another tool made, to a SIF."""
 
-import json
 import stat
 import struct
 from collections.abc import Iterable, Mapping
@@ -8,15 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuimage import progress
-from gpuimage.image import manifest as manifests
+from gpuimage.build import furnishing
 from gpuimage.image import parts, squashfs
 from gpuimage.image.assemble import assemble
 from gpuimage.image.manifest import Manifest
-from gpuimage.image.parts import Part
-from gpuimage.render.contents import ACTIVATED
-
-ACTIVATE = f"[ ! -f {ACTIVATED} ] || . {ACTIVATED}\n"
-"""Shell code that sets conda's variables, in an image that a rendered Dockerfile made."""
 
 _PYTHON_37 = 3392  # from this magic number on, bytecode has flags before its source's time
 
@@ -42,19 +36,15 @@ def write_sif(
     *,
     definition: str = "",
     compression: str = "gzip",
-) -> list[Part]:
-    """Later trees lie over earlier ones, so nothing is ever written through an image's links."""
-    attributes = {"labels": dict(labels), "deffile": definition}
-    inspected = {"data": {"attributes": attributes}, "type": "container"}
-    documents = {
-        manifests.OBJECT_NAME: manifest.to_json(),
-        "inspect-metadata.json": json.dumps(inspected),
-    }
-    documents |= {"definition": definition} if definition else {}
+) -> str:
+    """Write the image, and return its SHA-256.
+
+    Later trees lie over earlier ones, so nothing is ever written through an image's links.
+    """
+    objects = furnishing.objects(manifest, labels, definition)
     with progress.step("writing the SIF"):
         pieces = [parts.pack(tree, tree.with_suffix(".part"), compression) for tree in trees]
-        assemble(pieces, path, compression, documents)
-    return pieces
+        return assemble(pieces, path, compression, objects)
 
 
 def _redate(bytecode: Path) -> None:

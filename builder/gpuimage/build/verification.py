@@ -11,12 +11,10 @@ from gpuimage.build.bench import Bench
 from gpuimage.compat import facts
 from gpuimage.engines.client import EngineImage
 from gpuimage.errors import Failure
-from gpuimage.paths import METADATA, PREFIX, SCRIPTS
+from gpuimage.paths import VERIFY
 from gpuimage.render.contents import ACTIVATED
 from gpuimage.runtime.apptainer import Bind
 
-_WORDS = (f"{PREFIX}/bin/python", "-B", f"{SCRIPTS}/verify.py", f"{METADATA}/verify.json")
-COMMAND = " ".join(_WORDS)
 _DOING, _PATIENCE = "verifying the image", 1800
 
 
@@ -24,7 +22,7 @@ def verify(
     bench: Bench, root: Path, binds: Sequence[Bind] = (), *, packages_only: bool = False
 ) -> list[str]:
     """Return the modules that the framework looked for."""
-    command = [*_WORDS, "--json"] + ["--packages-only"] * packages_only
+    command = [*VERIFY, "--json"] + ["--packages-only"] * packages_only
     with _verifying(), bench.folder() as folder:
         output = bench.run(root, command, _DOING, folder, binds=binds, timeout=_PATIENCE)
     return list(json.loads(output.splitlines()[-1])["modules"])
@@ -33,7 +31,7 @@ def verify(
 def verify_in(image: EngineImage) -> None:
     """With the engine that built it, since a workstation may be unable to run a SIF."""
     flags = ["--rm", "--network", "none", "--env", f"MAX_JOBS={limits.workers()}"]
-    script = f". {ACTIVATED} && exec {COMMAND} --json"
+    script = f". {ACTIVATED} && exec {' '.join(VERIFY)} --json"
     with _verifying():
         flags += image.engine.signal_flags
         words = ["run", *flags, "--entrypoint", "/bin/sh", image.id, "-c", script]

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import uv
 
-from gpuimage import limits, process, sources
+from gpuimage import process, room, sources
 from gpuimage.build.bench import WORK, Bench
 from gpuimage.errors import Failure
+from gpuimage.image import parts
 from gpuimage.image.parts import Part
 from gpuimage.paths import SCRIPTS, SOURCES
 from gpuimage.runtime.apptainer import Bind
@@ -26,6 +27,10 @@ def slot(bench: Bench, lock: Lock, package: Package, env: Mapping[str, str]) -> 
         compilers = [each.sha256 for each in lock.conda if each.name in ("gcc", "cuda-nvcc")]
         inputs += [lock.stack.frameworks, lock.stack.cuda, compilers, env]
     return bench.slot(package.name, *inputs)
+
+
+def cached(slots: Mapping[Package, Path]) -> dict[Package, Part]:
+    return {package: part for package, slot in slots.items() if (part := parts.load(slot))}
 
 
 def batches(packages: Sequence[Package]) -> list[list[Package]]:
@@ -51,6 +56,12 @@ class Installer:
 
     def install(self, slots: Mapping[Package, Path]) -> dict[Package, Part]:
         """Install each package into a tree of its own, and pack it into its slot."""
+        with self.bench.claiming(slots.values()):
+            ready = cached(slots)  # another build may have been faster
+            missing = {package: slot for package, slot in slots.items() if package not in ready}
+            return ready | (self._install(missing) if missing else {})
+
+    def _install(self, slots: Mapping[Package, Path]) -> dict[Package, Part]:
         bench = self.bench
         if remote := [
             package.name for package in slots if package.source not in ("local", "editable")
@@ -96,8 +107,8 @@ def _copy_in(source: Path, folder: Path) -> Path:
 
 def _explained(error: process.ProgramFailed, folder: Path) -> Failure:
     output = error.output.lower()
-    if "no space left" in output or "quota exceeded" in output:
-        return limits.no_room(folder)
+    if room.is_lacking(output):
+        return room.used_up(folder)
     hints = {
         "hash mismatch": "the index's copy is damaged or was replaced; nothing was kept",
         "nvcc": "it compiles CUDA code: add --conda cuda-nvcc --conda cuda-libraries-dev",

@@ -61,6 +61,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(words: list[str]) -> int:
+    if words[:1] == ["help"] and set(words[1:2]) & set(COMMANDS):
+        return _dispatch([*words[1:], "--help"])
     if not words or words[0] in ("-h", "--help", "help"):
         print(_overview(), file=sys.stdout if words else sys.stderr)
         return 0 if words else UsageError.status
@@ -89,12 +91,13 @@ def _overview() -> str:
 
 
 def _from_system(error: OSError) -> Failure:
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        from gpuimage import limits
+    from gpuimage import room
 
-        return limits.no_room(Path(error.filename) if error.filename else limits.fullest())
-    hint = None
+    place, hint = error.filename2 or error.filename, None
+    if room.is_lacking(error):
+        return room.used_up(place and Path(place))
     if error.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR):
         hint = "GPUIMAGE_HOME, GPUIMAGE_CACHE and GPUIMAGE_TMPDIR move gpuimage's own folders"
-    place = error.filename2 or error.filename
+    elif error.errno == errno.EFBIG:
+        hint = "`ulimit -f`, or that filesystem, limits the size of a file"
     return Failure(f"{place}: {error.strerror}" if place else str(error), hint)

@@ -29,7 +29,7 @@ def arguments(parser: ArgumentParser) -> None:
     add(
         "--builder",
         choices=choice.BUILDERS,
-        help="(default: direct, unless the recipe has `base`, `apt` or `steps`)",
+        help="default: direct, unless the recipe has `base`, `apt` or `steps`",
     )
     add("--base", metavar="REF", help="the image that an engine starts from")
     add("-o", "--output", type=Path, metavar="FILE", help="also copy the image to this file")

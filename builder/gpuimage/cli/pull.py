@@ -79,8 +79,7 @@ def _local(text: str, name: str | None, site: Site) -> Image | None:
 
     name = name or name_from(re.split("[:@]", text.partition(":")[2].rpartition("/")[2])[0])
     with files.workspace(store.own().root) as work:
-        transfer.to_sif(text, file := work / "image.sif", name)
-        sha256 = files.sha256(file)
+        sha256 = transfer.to_sif(text, file := work / "image.sif", name)
         return intake.already_stored(sha256, name) or intake.move(file, sha256, name, site, text)
 
 

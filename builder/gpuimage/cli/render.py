@@ -12,7 +12,9 @@ from gpuimage.spec import site as sites
 def arguments(parser: ArgumentParser) -> None:
     options.add_recipe(parser)
     options.add_target(parser)
-    parser.add_argument("--format", choices=definitions.FORMATS, default="apptainer")
+    parser.add_argument(
+        "--format", choices=definitions.FORMATS, default="apptainer", help="default: apptainer"
+    )
     parser.add_argument(
         "--base", metavar="REF", help="the base image; it needs glibc and micromamba"
     )

@@ -1,11 +1,11 @@
 """Remove an image from your store. One that a job needs stays until `prune` finds it unused."""
 
+import shlex
 from argparse import ArgumentParser, Namespace
 
-from gpuimage import console, files
-from gpuimage.cluster.schedulers import is_queued
+from gpuimage import cleanup, console, files
 from gpuimage.errors import Failure
-from gpuimage.image import cleanup, store
+from gpuimage.image import store
 from gpuimage.image.store import Image, Store
 from gpuimage.spec import site as sites
 
@@ -34,9 +34,15 @@ def _remove(own: Store, reference: str, image: Image) -> str:
     gone = [reference] if reference in names else names
     for name in gone:
         (own.root / "names" / name).unlink()
+    waiting = [job for name in gone for job in cleanup.may_ask_for(name)]
+    if waiting:
+        console.warn(
+            f"slurm job {waiting[0]} is queued, and may ask for {image.name} when it starts",
+            f"to undo this: gpuimage pull {shlex.quote(str(image.path))} --name {image.name}",
+        )
     if others := [name for name in names if name not in gone]:
         return f"; its file stays, as {', '.join(others)}"
     own.forget_projects(image.sha256)
-    if user := cleanup.user_of(own, image.sha256, is_queued):
+    if user := cleanup.user_of(own, image.sha256) or (waiting and "a queued job may need it"):
         return f"; its file stays until a later `gpuimage prune`, because {user}"
     return f", and freed {console.size(cleanup.delete(own, image.sha256))}"

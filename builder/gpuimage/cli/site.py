@@ -22,13 +22,14 @@ def arguments(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(required=True, metavar="ACTION")
 
     def action(function: Callable[[Namespace], None], name: str, summary: str) -> ArgumentParser:
-        own = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sentence = f"{summary[0].upper()}{summary[1:]}."
+        own = actions.add_parser(name, help=summary, description=sentence, allow_abbrev=False)
         own.set_defaults(action=function)
         return own
 
     detect = action(_detect, "detect", "read the GPU types from Slurm or HTCondor, and save them")
     detect.add_argument("--name", help="default: the cluster's own")
-    detect.add_argument("--scheduler", choices=SCHEDULERS)
+    detect.add_argument("--scheduler", choices=SCHEDULERS, help="default: the one that is here")
     detect.add_argument(
         "--probe",
         action="store_true",
@@ -38,7 +39,7 @@ def arguments(parser: ArgumentParser) -> None:
     batch.add_patience(detect)
 
     add = action(_add, "add", "add GPU types by hand")
-    add.add_argument("name", metavar="NAME")
+    add.add_argument("name", metavar="NAME", help="a saved site, or a new one")
     add.add_argument(
         "--gpu",
         action="append",
@@ -47,8 +48,10 @@ def arguments(parser: ArgumentParser) -> None:
         help="a40, or tesla=p100 where the scheduler has another name for it, or tesla=6.0",
     )
     add.add_argument("--driver", metavar="VERSION", help="535.104, or the CUDA level: 12.2")
-    add.add_argument("--partition", action="append", default=[])
-    add.add_argument("--scheduler", choices=SCHEDULERS)
+    add.add_argument(
+        "--partition", action="append", default=[], help="a partition that has these GPUs"
+    )
+    add.add_argument("--scheduler", choices=SCHEDULERS, help="the one that `submit` uses")
 
     show = action(_show, "show", "show a site")
     show.add_argument("name", nargs="?", metavar="NAME|FILE", help="default: the default site")

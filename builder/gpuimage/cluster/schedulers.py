@@ -11,6 +11,7 @@ from gpuimage.cluster.condor import Condor
 from gpuimage.cluster.job import Scheduler, Submitted
 from gpuimage.cluster.slurm import Slurm
 from gpuimage.errors import Failure
+from gpuimage.image import store
 
 SCHEDULERS: dict[str, Scheduler] = {"slurm": Slurm(), "htcondor": Condor()}
 _PROGRAMS = {"slurm": ("sinfo", "sbatch"), "htcondor": ("condor_status", "condor_submit")}
@@ -40,6 +41,17 @@ def is_queued(hold: str) -> bool:
     name, _, job_id = hold.partition("+")[0].partition("-")
     queue = _queue(name) if name in SCHEDULERS else {}
     return queue is None or job_id in queue
+
+
+@cache
+def waiting_scripts() -> dict[str, str]:
+    """By job, the queued Slurm scripts that the user wrote. They put no hold on their images."""
+    try:
+        scripts = Slurm().waiting_scripts()
+    except Failure:
+        return {}
+    held = store.own().pointers("holds")
+    return {job: text for job, text in scripts.items() if f"slurm-{job}" not in held}
 
 
 @cache

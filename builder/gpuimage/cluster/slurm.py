@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 
 from gpuimage import process
 from gpuimage.cluster import gres, sbatch
@@ -10,6 +11,7 @@ from gpuimage.errors import Failure
 from gpuimage.spec.site import GpuType
 
 _TIMEOUT = 120
+_MOST_SCRIPTS = 100  # each is a request to the controller
 _FAILED = "FAILED|CANCELLED|TIMEOUT|OUT_OF_MEMORY|NODE_FAIL|BOOT_FAIL|DEADLINE|PREEMPTED"
 
 
@@ -40,8 +42,15 @@ class Slurm:
         return Submitted(number[1], sbatch.log_path(job, options, number[1]))
 
     def queue(self) -> dict[str, bool]:
-        listed = _ask("squeue", "--all", "--noheader", "--format=%F", f"--user={os.getuid()}")
-        return dict.fromkeys(listed.split(), True)
+        return dict.fromkeys(_listed(), True)
+
+    def waiting_scripts(self) -> dict[str, str]:
+        """The batch scripts of the user's newest jobs that have not started."""
+        scripts = {}
+        for job in sorted(set(_listed("--states=PENDING")), key=int)[-_MOST_SCRIPTS:]:
+            with suppress(Failure):  # it has ended meanwhile, or is an `srun`
+                scripts[job] = _ask("scontrol", "write", "batch_script", job, "-")
+        return scripts
 
     def status(self, job: Submitted) -> int:
         shown = _ask("scontrol", "--oneliner", "show", "job", job.id)
@@ -87,6 +96,11 @@ def _outside_any_job() -> dict[str, str]:
     if "SLURM_JOB_ID" not in os.environ:
         return dict(os.environ)
     return {k: v for k, v in os.environ.items() if not re.match(r"SLURM_(?!CONF|CLUSTERS|JWT)", k)}
+
+
+def _listed(*filters: str) -> list[str]:
+    words = ("--all", "--noheader", "--format=%F", f"--user={os.getuid()}")
+    return _ask("squeue", *words, *filters).split()
 
 
 def _ask(*command: str) -> str:

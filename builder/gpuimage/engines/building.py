@@ -1,6 +1,5 @@
 """Build the rendered definition with an engine, then verify the result and describe it."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -9,15 +8,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from gpuimage import files, limits, paths, process, progress
-from gpuimage.build import foreign, repack, verification
+from gpuimage import files, paths, process, progress, room
+from gpuimage.build import foreign, furnishing, repack, verification
 from gpuimage.build.bench import WORK, Bench
 from gpuimage.engines import export, failures, lending, namespace
 from gpuimage.engines.choice import Builder
 from gpuimage.engines.client import MANIFEST_LABEL, Engine, EngineImage
 from gpuimage.errors import Failure
 from gpuimage.image.manifest import Manifest
-from gpuimage.image.parts import Part
 from gpuimage.render import definitions
 from gpuimage.render.contents import Contents
 from gpuimage.runtime import root
@@ -52,16 +50,14 @@ class DefinitionBuild:
         text = self._definition(lent=True)
         self.origin.require_network(f"{self.builder.name} downloads each package anew")
         size = sum(package.size for package in self.contents.lock.conda + self.contents.lock.pip)
-        limits.require_room({self.work: int(5.5 * size), image.parent: int(1.3 * size)})
+        room.require({self.work: 5.5 * size, image.parent: 1.3 * size})
         (self.work / "definition").write_text(text, "utf-8", newline="")
         lending.prepare(self.work / "lent", self.origin, self.contents.lock.stack.index)
         if engine:
-            self._through_engine(engine, image)
-        else:
-            self._through_apptainer(ensure_runtime(self.site, self.origin), image)
-        return files.sha256(image)
+            return self._through_engine(engine, image)
+        return self._through_apptainer(ensure_runtime(self.site, self.origin), image)
 
-    def _through_apptainer(self, runtime: Runtime, image: Path) -> None:
+    def _through_apptainer(self, runtime: Runtime, image: Path) -> str:
         """By way of a SIF, since a sandbox may hold files of users that only the build can be."""
         built, tree, overlay = (self.work / name for name in ("built.sif", "root", "overlay"))
         env = {k: v for k, v in os.environ.items() if not _FOR_RUNNING.fullmatch(k)}
@@ -91,12 +87,15 @@ class DefinitionBuild:
         repack.settle(tree)
         manifest = self._describe(tree, overlay)
         (overlay / WORK.lstrip("/")).mkdir()
-        pieces = self._write_sif(tree, overlay, image, manifest)
+        sha256 = self._write_sif(tree, overlay, image, manifest)
         files.remove_tree(tree)
         bench = Bench(self.work, runtime, self.origin, self.compression)
-        verification.verify(bench, bench.root_of(pieces, image))
+        if not bench.can_mount:
+            root.unpack(image, tree, runtime)
+        verification.verify(bench, image if bench.can_mount else tree)
+        return sha256
 
-    def _through_engine(self, engine: Engine, image: Path) -> None:
+    def _through_engine(self, engine: Engine, image: Path) -> str:
         """The engine's image takes the recipe's name only when it is verified, and a SIF."""
         name, lent = definitions.tag_for(self.contents.recipe.name), self.work / "lent"
         if (taken := engine.image(name)) and "gpuimage.lock" not in taken.labels:
@@ -122,10 +121,11 @@ class DefinitionBuild:
             finished = self._add_metadata(engine, installed, described, manifest)
             verification.verify_in(finished)
             export.add_environment(overlay, finished)
-            self._write_sif(tree, overlay, image, manifest)
+            sha256 = self._write_sif(tree, overlay, image, manifest)
             engine.run(["tag", described, name], f"naming the image {name}")
         with suppress(Failure):  # the SIF needs it, but a workstation may allow none
             ensure_runtime(self.site, self.origin)
+        return sha256
 
     def _add_metadata(self, engine: Engine, base: str, tag: str, manifest: Manifest) -> EngineImage:
         """One more layer, as the manifest is known only from the finished files."""
@@ -142,22 +142,16 @@ class DefinitionBuild:
         """Read the GPU code in the tree, and write what the image carries about itself."""
         code = foreign.describe(tree, self.contents.recipe.name).code
         manifest = self.contents.manifest(code, self.builder.name)
-        texts = self.contents.documents | {"manifest.json": manifest.to_json()}
-        scripts = (paths.PACKAGE / "inside").glob("*.py")
-        texts |= {f"inside/{script.name}": script.read_text("utf-8") for script in scripts}
+        furnishing.write(overlay, furnishing.origins(self.contents, manifest))
         folder = overlay / paths.METADATA.lstrip("/")
-        for name, text in texts.items():
-            files.write_text(folder / name, text)
         for path in (folder, *folder.rglob("*")):  # whatever the umask is
             path.chmod(0o755 if path.is_dir() else 0o644)
         return manifest
 
-    def _write_sif(self, tree: Path, overlay: Path, image: Path, manifest: Manifest) -> list[Part]:
+    def _write_sif(self, tree: Path, overlay: Path, image: Path, manifest: Manifest) -> str:
         """Apptainer's own description tells the time and the mounts of the build, so it goes."""
-        folder, labels, text = overlay / ".singularity.d", self.contents.labels, self._definition()
-        files.write_text(folder / "labels.json", json.dumps(labels, indent=1))
-        files.write_text(folder / "Singularity", text)
-        files.write_text(folder / "test", f"#!/bin/sh\n{verification.COMMAND}\n", executable=True)
+        labels, text = self.contents.labels, self._definition()
+        furnishing.write(overlay, furnishing.description(labels, text))
         return repack.write_sif(
             [tree, overlay], image, manifest, labels, definition=text, compression=self.compression
         )

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from gpuimage import files, limits, paths, sources
+from gpuimage import files, paths, room, sources
 from gpuimage.engines.client import Engine
 from gpuimage.errors import Failure
 from gpuimage.process import ProgramFailed
@@ -30,9 +30,9 @@ def explained(
     error: ProgramFailed, doing: str, name: str, engine: Engine | None, work: Path
 ) -> Failure:
     output = sources.redact(error.output)
-    if re.search("no space left|quota exceeded", output, re.IGNORECASE):
+    if room.is_lacking(output):
         if engine is None:
-            return limits.no_room(work)
+            return room.used_up(work)
         hint = f"free some with `{engine.name} system prune`"
         return Failure(f"no room is left in {engine}'s storage", hint)
     log = paths.cache() / "logs" / f"{name}.log"

@@ -4,7 +4,6 @@ They are mounted at LENT while a step runs, so no layer, history or `ps` shows a
 """
 
 import json
-import os
 import re
 import shlex
 import shutil
@@ -13,13 +12,7 @@ from pathlib import Path
 from gpuimage import files, limits, paths, progress
 from gpuimage.render.definitions import LENT
 from gpuimage.runtime import fetch
-from gpuimage.sources import Sources, timeout
-
-_PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
-_CA_VARIABLES = (
-    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
-    *("PIP_CERT", "CONDA_SSL_VERIFY", "MAMBA_SSL_VERIFY"),
-)
+from gpuimage.sources import CA_VARIABLES, Sources, proxies, timeout
 
 
 def prepare(folder: Path, origin: Sources, pytorch_index: str | None) -> None:
@@ -44,11 +37,10 @@ def micromamba(origin: Sources) -> Path:
 
 
 def _settings(origin: Sources, pytorch_index: str | None) -> str:
-    exported = {name: value for name, value in os.environ.items() if name.lower() in _PROXIES}
-    exported |= origin.uv_variables(pytorch_index)
+    exported = proxies() | origin.uv_variables(pytorch_index)
     exported |= {"PIP_TIMEOUT": str(timeout()), "MAX_JOBS": str(limits.workers())}
     if origin.ca_bundle:
-        exported |= dict.fromkeys(_CA_VARIABLES, f"{LENT}/ca")
+        exported |= dict.fromkeys(CA_VARIABLES, f"{LENT}/ca")
     if index := origin.mirrors.get("pypi"):
         exported["PIP_INDEX_URL"] = index
     if plain := re.match(r"http://(?:[^/]*@)?([^/]+)", index or ""):

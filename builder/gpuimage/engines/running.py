@@ -9,8 +9,8 @@ from typing import NoReturn
 from gpuimage.engines.client import Engine, EngineImage
 from gpuimage.errors import Refusal
 from gpuimage.launch.allocation import Allocation
-from gpuimage.launch.environment import DRIVER_LIBRARIES
 from gpuimage.launch.plan import Plan
+from gpuimage.paths import DRIVER
 from gpuimage.render.contents import ACTIVATED
 from gpuimage.runtime.apptainer import Bind
 from gpuimage.spec.recipe import VARIABLE
@@ -44,7 +44,7 @@ def _passed(plan: Plan, image: EngineImage) -> dict[str, str]:
         name: value
         for name, value in plan.inherited.items()
         if VARIABLE.fullmatch(name) and name not in {*image.env, "PATH"}
-        if value != DRIVER_LIBRARIES
+        if value != DRIVER
     }
 
 

@@ -27,15 +27,15 @@ def push(reference: str, destination: Reference, site: Site) -> None:
         raise Failure(sources.redact(error.message), hint) from None
 
 
-def to_sif(reference: str, path: Path, name: str) -> None:
-    """Write the image as a SIF that carries a manifest."""
+def to_sif(reference: str, path: Path, name: str) -> str:
+    """Write the image as a SIF that carries a manifest, and return its SHA-256."""
     image = find_image(reference)
     labels = {key: value for key, value in image.labels.items() if key != MANIFEST_LABEL}
     with files.workspace(files.private_tmp()) as work:
         tree, overlay = work / "root", work / "overlay"
         export.write_tree(image, tree)
         export.add_environment(overlay, image)
-        repack.write_sif([tree, overlay], path, foreign.of_tree(tree, name), labels)
+        return repack.write_sif([tree, overlay], path, foreign.of_tree(tree, name), labels)
 
 
 def _push_with_docker(image: EngineImage, target: str) -> None:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
+from gpuimage import files
 from gpuimage.image import sif, squashfs
 from gpuimage.image.parts import Part
 
@@ -26,7 +27,7 @@ def assemble(
     several times as long as the disk does, and pushes out what a login node's other users need.
     """
     digest = hashlib.sha256()
-    with FileIO(path, "w") as out, ThreadPoolExecutor(1) as beside:
+    with files.blaming(path), FileIO(path, "w") as out, ThreadPoolExecutor(1) as beside:
         with suppress(OSError):
             fcntl.fcntl(out, fcntl.F_SETFL, getattr(os, "O_DIRECT", 0))
         for block in _aligned(_chunks(parts, compression, documents or {})):

@@ -51,10 +51,6 @@ class Part:
     notes: Mapping[str, Any]
     """What the builder learnt from the files while it had them."""
 
-    @property
-    def unpacked_size(self) -> int:
-        return sum(entry.size for entry in self.entries)
-
     def chunks(self) -> Iterator[bytes]:
         crc, left = 0, self.size
         with self.path.open("rb") as file:
@@ -90,7 +86,7 @@ def load(path: Path) -> Part | None:
 
 def pack(root: Path, path: Path, compression: str, notes: Mapping[str, Any] | None = None) -> Part:
     """Compress a tree into the part at `path`. Owners, times and the umask leave no trace."""
-    with files.replacing(path) as draft, draft.open("wb") as out:
+    with files.blaming(path), path.open("wb") as out:
         packer = _Packer(out, _compressor(compression))
         entries = [packer.add(root, name) for name in walk(root)]
         packer.flush_fragment()

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from gpuimage import files, paths
+from gpuimage import console, files, paths
 from gpuimage.errors import Failure, choices
 from gpuimage.image import manifest as manifests
 from gpuimage.image import sif
@@ -103,8 +103,15 @@ class Store:
                 files.write_text(path.with_suffix(".json"), sidecar.to_json())
             path.parent.mkdir(exist_ok=True)
             file.replace(path)
-            self.point("names", name, sha256)
+            self.name(sha256, name)
         return Image(path, name)
+
+    def name(self, sha256: str, name: str) -> None:
+        """A job that asks for the name gets this image from now on, so a change is announced."""
+        previous = self.follow("names", name)
+        self.point("names", name, sha256)
+        if previous and previous != sha256:
+            console.say(f"the image that was {name} stays as {previous[:12]} until `prune`")
 
     @property
     def default(self) -> str | None:

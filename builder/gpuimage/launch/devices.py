@@ -4,12 +4,12 @@ import os
 import re
 from pathlib import Path
 
+from gpuimage import paths
 from gpuimage.compat.versions import major
 from gpuimage.image.manifest import Manifest
 from gpuimage.launch import driver as drivers
 from gpuimage.launch.allocation import VISIBLE
 from gpuimage.launch.driver import Driver
-from gpuimage.launch.environment import DRIVER_LIBRARIES
 
 
 def readable(visible: str | None) -> str | None:
@@ -38,7 +38,7 @@ def defaults(driver: Driver) -> dict[str, str]:
     """What a launch with `--nv` sets where the user has not."""
     found = {
         "JAX_PLATFORMS": "cuda,cpu",  # JAX then fails, and does not fall back
-        "TRITON_LIBCUDA_PATH": DRIVER_LIBRARIES,  # it asks the linker's cache, which lacks it
+        "TRITON_LIBCUDA_PATH": paths.DRIVER,  # it asks the linker's cache, which lacks it
     }
     if driver.library and not driver.listed:  # `--nv` would find nothing, and say nothing
         folder = Path(driver.library).parent

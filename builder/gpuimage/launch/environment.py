@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from gpuimage import paths
 from gpuimage.errors import UsageError
 from gpuimage.spec.recipe import VARIABLE
-
-DRIVER_LIBRARIES = "/.singularity.d/libs"
 
 # What points into the host's software. Patterns match whole names.
 _HOST_SETUP = re.compile(
@@ -42,9 +41,7 @@ def requested(options: Iterable[str], host: Mapping[str, str]) -> dict[str, str]
         if given or name in host:
             found[name] = value if given else host[name]
     if "LD_LIBRARY_PATH" in found:
-        found["LD_LIBRARY_PATH"] = ":".join(
-            filter(None, [found["LD_LIBRARY_PATH"], DRIVER_LIBRARIES])
-        )
+        found["LD_LIBRARY_PATH"] = ":".join(filter(None, [found["LD_LIBRARY_PATH"], paths.DRIVER]))
     return found
 
 

@@ -4,7 +4,7 @@ import hashlib
 import re
 from pathlib import Path
 
-from gpuimage import console, files, limits, progress
+from gpuimage import console, files, progress, room
 from gpuimage.errors import Failure
 from gpuimage.image import sif, store
 from gpuimage.image.manifest import Manifest
@@ -19,11 +19,12 @@ def copy(source: Path, name: str, site: Site) -> Image:
     sif.root(source)
     own, size = store.own(), source.stat().st_size
     with files.workspace(own.root) as work:
-        limits.require_room({own.root: size})
+        room.require({own.root: size})
         file, digest = work / "image.sif", hashlib.sha256()
         with (
             progress.step(f"copying {source.name}", size) as advance,
             source.open("rb") as original,
+            files.blaming(file),
             file.open("wb") as out,
         ):
             while chunk := original.read(_CHUNK):
@@ -45,7 +46,6 @@ def move(file: Path, sha256: str, name: str, site: Site, where: str) -> Image:
         file.unlink()
         raise Failure(error.message.replace(str(file), where), error.hint) from None
     sidecar = None if carried else _read(file, name, site, where)
-    _announce(name, sha256)
     return _remember_lock(store.own().add(file, sha256, name, sidecar))
 
 
@@ -65,8 +65,7 @@ def already_stored(sha256: str, name: str) -> Image | None:
     with files.locked(own.root / ".lock"):
         if not image.path.exists():  # `prune` was faster
             return None
-        _announce(name, sha256)
-        own.point("names", name, sha256)
+        own.name(sha256, name)
     console.say(f"{name} is already in the store")
     return _remember_lock(image)
 
@@ -78,13 +77,6 @@ def _read(file: Path, name: str, site: Site, where: str) -> Manifest:
         return foreign.read(file, name, site)
     except Failure as error:
         raise Failure(error.message.replace(str(file), where), error.hint) from None
-
-
-def _announce(name: str, sha256: str) -> None:
-    if (previous := store.own().follow("names", name)) not in (None, sha256):
-        console.say(
-            f"the image that was {name} stays as {previous and previous[:12]} until `prune`"
-        )
 
 
 def _remember_lock(image: Image) -> Image:

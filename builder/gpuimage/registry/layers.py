@@ -9,8 +9,8 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from gpuimage import files, limits, paths, process, progress
-from gpuimage.build import foreign, repack
+from gpuimage import files, paths, process, progress, room
+from gpuimage.build import foreign, furnishing, repack
 from gpuimage.errors import Failure
 from gpuimage.registry import oci
 from gpuimage.registry.oci import Artifact, Blob
@@ -30,10 +30,11 @@ _OCI_TYPES = {  # older runtimes read no others from a folder
 def require_room(artifact: Artifact) -> None:
     """The SIF is about as large as the layers, and their files twice as large."""
     size = sum(layer.size for layer in artifact.layers)
-    limits.require_room({paths.home(): size, files.private_tmp(): 3 * size})
+    room.require({paths.home(): size, files.private_tmp(): 3 * size})
 
 
-def to_sif(artifact: Artifact, layout: Path, path: Path, name: str, runtime: Runtime) -> None:
+def to_sif(artifact: Artifact, layout: Path, path: Path, name: str, runtime: Runtime) -> str:
+    """Write the SIF, and return its SHA-256."""
     labels = _labels(layout / BLOBS / artifact.config.sha256, name)
     _write_index(artifact, layout)
     with files.workspace(files.private_tmp()) as work:
@@ -41,8 +42,9 @@ def to_sif(artifact: Artifact, layout: Path, path: Path, name: str, runtime: Run
             tree = _stack(layout, work, name, runtime)
         repack.settle(tree)
         # The runtime keeps the image's variables, but not the entry point that adds these.
-        files.write_text(work / "overlay/.singularity.d/env/05-activated.sh", repack.ACTIVATE)
-        repack.write_sif([tree, work / "overlay"], path, foreign.of_tree(tree, name), labels)
+        overlay = work / "overlay"
+        furnishing.write(overlay, {f"{paths.RUNTIME}/env/05-activated.sh": furnishing.ACTIVATE})
+        return repack.write_sif([tree, overlay], path, foreign.of_tree(tree, name), labels)
 
 
 def _labels(config: Path, name: str) -> dict[str, str]:
@@ -83,7 +85,7 @@ def _stack(layout: Path, work: Path, name: str, runtime: Runtime) -> Path:
             [*command, "--sandbox", "root", "oci:layout"], f"unpacking {name}", env=env, cwd=work
         )
     except process.ProgramFailed as error:
-        if "no space" in error.output or "quota" in error.output:
-            raise limits.no_room(work) from None
+        if room.is_lacking(error.output):
+            raise room.used_up(work) from None
         raise Failure(error.message, "its layers may be damaged; try another tag") from None
     return work / "root"

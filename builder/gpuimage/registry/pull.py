@@ -1,9 +1,10 @@
 """Fetch an image into the store. What has arrived waits in `partial/` until it is verified."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from gpuimage import console, files, limits, progress
+from gpuimage import console, files, progress, room
 from gpuimage.errors import Failure
 from gpuimage.image import store
 from gpuimage.image.store import Image
@@ -31,7 +32,7 @@ def pull(repository: Repository, artifact: Artifact, name: str, site: Site) -> I
 
 def _sif(repository: Repository, layer: Blob, name: str, site: Site) -> Image:
     folder = store.own().root / PARTIAL
-    with files.locked(_lock(layer.sha256)):
+    with _alone(layer.sha256):
         if image := intake.already_stored(layer.sha256, name):
             return image
         _download(repository, [layer], folder)
@@ -46,7 +47,7 @@ def _layered(repository: Repository, artifact: Artifact, name: str, site: Site) 
     own, blobs = store.own(), [artifact.config, *artifact.layers]
     key = files.fingerprint(["docker", *(blob.sha256 for blob in blobs)])
     layout, where = own.root / PARTIAL / key, str(repository.reference)
-    with files.locked(_lock(key)):
+    with _alone(key):
         if (sha256 := own.follow("builds", key)) and (image := intake.already_stored(sha256, name)):
             return image
         runtime = ensure_runtime(site, Sources.of(site))
@@ -54,8 +55,8 @@ def _layered(repository: Repository, artifact: Artifact, name: str, site: Site) 
         _download(repository, blobs, layout / layers.BLOBS)
         with files.workspace(own.root) as work:
             file = work / "image.sif"
-            layers.to_sif(artifact, layout, file, name, runtime)
-            image = intake.move(file, files.sha256(file), name, site, where)
+            sha256 = layers.to_sif(artifact, layout, file, name, runtime)
+            image = intake.move(file, sha256, name, site, where)
         own.point("builds", key, image.sha256)
         files.remove_tree(layout)
     return image
@@ -68,16 +69,17 @@ def _download(repository: Repository, blobs: Iterable[Blob], folder: Path) -> No
     for path in filter(Path.exists, wanted):
         have += path.stat().st_size
         path.chmod(path.stat().st_mode | 0o600)  # a pull may have died while storing it
-    limits.require_room({folder: total - have})
+    room.require({folder: total - have})
     if have:
         console.say(f"resuming: {console.size(have)} of {console.size(total)} are here already")
     with progress.step(f"pulling {repository.reference} ({console.size(total)})", total) as advance:
         for path, blob in wanted.items():
             repository.download(blob, path, advance)
-            if not path.exists():
-                raise Failure(f"{path} was deleted during the pull", "pull again, without `prune`")
 
 
-def _lock(key: str) -> Path:
-    """Not in `partial/`, which may be emptied at any time."""
-    return store.own().root / "builds" / ".locks" / key
+@contextmanager
+def _alone(key: str) -> Iterator[None]:
+    """Keep out `prune`, and another pull of the same image."""
+    root = store.own().root
+    with files.using(root), files.locked(root / "builds" / ".locks" / key):
+        yield

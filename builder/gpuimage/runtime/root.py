@@ -47,7 +47,7 @@ def supply(image: Image, runtime: Runtime, way: str | None) -> Root:
 
 def unpack(image: Path, folder: Path, runtime: Runtime) -> None:
     """Write an image's files into a folder, over what it already holds."""
-    from gpuimage import limits, process
+    from gpuimage import limits, process, room
 
     program = runtime.helper("unsquashfs")
     if program is None:
@@ -61,8 +61,8 @@ def unpack(image: Path, folder: Path, runtime: Runtime) -> None:
     except process.ProgramFailed as error:
         if error.returncode == 2 and "superuser" in error.output:  # device files were left out
             return
-        if "space" in error.output or "quota" in error.output:
-            raise limits.no_room(folder) from None
+        if room.is_lacking(error.output):
+            raise room.used_up(folder) from None
         raise Failure(error.message, sif.damaged(image).hint) from None
 
 

@@ -1,13 +1,11 @@
 """Taking images out of the user's store, but never from under a job."""
 
 import fcntl
-from collections.abc import Callable
+import re
 
 from gpuimage import files
+from gpuimage.cluster import schedulers
 from gpuimage.image.store import POINTERS, Store
-
-IsQueued = Callable[[str], bool]
-"""Whether the scheduler still has the job that a hold is named after."""
 
 
 def wanted(store: Store) -> set[str]:
@@ -16,17 +14,31 @@ def wanted(store: Store) -> set[str]:
     return {*store.pointers("names").values(), *store.projects().values(), *default}
 
 
-def user_of(store: Store, sha256: str, is_queued: IsQueued) -> str | None:
+def user_of(store: Store, sha256: str) -> str | None:
     """The job that needs an image, in words."""
     for job, held in store.pointers("holds").items():
-        if held == sha256 and is_queued(job):
+        if held == sha256 and schedulers.is_queued(job):
             return f"{job.replace('-', ' job ', 1)} needs it"
+    for job, script in schedulers.waiting_scripts().items():
+        if any(map(sha256.startswith, re.findall(r"\b[0-9a-f]{6,64}\b", script))):
+            return f"slurm job {job} needs it"
     with store.path(sha256).open("rb") as file:
         return (
             None
             if files.try_lock(file.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB)
             else "a running job has it open"
         )
+
+
+def may_ask_for(name: str) -> list[str]:
+    """The queued jobs whose scripts call gpuimage with this name, or leave it the choice."""
+    named = rf"(?<![\w.+-]){re.escape(name)}(?![\w.+-])"
+    return [
+        job
+        for job, script in schedulers.waiting_scripts().items()
+        if re.search(r"\bgpuimage\b", script)
+        and (re.search(named, script) or not re.search(r"--image[= ]+\w", script))
+    ]
 
 
 def delete(store: Store, sha256: str) -> int:
