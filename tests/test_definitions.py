@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpuimage.build import furnishing
 from gpuimage.errors import Failure
 from gpuimage.render.contents import ACTIVATED, Contents
 from gpuimage.render.definitions import render
@@ -118,6 +119,13 @@ def test_apptainer_variables_and_labels_stay_text(value, description):
     script = parts["environment"].replace(f". {ACTIVATED}", "")
     assert sh(f'{script}\nprintf %s "$VALUE"') == value
     assert len(parts["labels"].strip().splitlines()) == len(TENSORFLOW.labels)
+
+
+@settings(max_examples=60)
+@given(value=TEXTS)
+def test_the_direct_builders_variables_stay_text(value):
+    script = furnishing.environment({"VALUE": value})["/.singularity.d/env/90-environment.sh"]
+    assert sh(f'{script}printf %s "$VALUE"') == value
 
 
 @settings(max_examples=60)

@@ -5,25 +5,16 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, assume, example, given, settings
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from gpuimage.cluster import submitfile
 from gpuimage.cluster.job import Job
 from gpuimage.cluster.slurm import Slurm
 from gpuimage.errors import UsageError
+from support.texts import LINE, TEXT, reusing_fixtures
 
-SYNTAX = st.sampled_from(
-    [*" \t\r\n\"'`\\$#%&;|*!~=,(){}@", "$(id)", "$ENV(HOME)", "{{ 1 }}", "\n#SBATCH -H", "\udcff"]
-)
-CHARACTERS = st.characters(exclude_characters="\0", exclude_categories=["Cs"])
-TEXT = st.lists(SYNTAX | CHARACTERS, max_size=8).map("".join)
-LINE = TEXT.map(lambda text: "".join(filter(str.isprintable, text))).filter(bool)
 SHOW = ["/bin/bash", "-c", 'printf "%s\\0" "$PWD" "$VALUE" "$@"', "show"]
-
-reusing_fixtures = settings(
-    max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture]
-)
 
 
 @pytest.mark.parametrize("write", [Slurm().script, submitfile.wrapper])
