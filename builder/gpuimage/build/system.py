@@ -94,15 +94,17 @@ def base(bench: Bench, packages: Sequence[Package]) -> Part:
 
 def _install(bench: Bench, packages: Sequence[Package], folder: Path) -> list[Path]:
     from gpuimage import conda  # slow to import, and not needed while the cache has the parts
+    from gpuimage.build.bzip2 import quick_to_unpack
 
     channel = conda.Channel(bench.origin)
     label = packages[0].name if len(packages) == 1 else f"{len(packages)} conda packages"
     total = sum(package.size for package in packages)
     with progress.step(f"downloading {label}", total) as advance, ThreadPoolExecutor(6) as pool:
         archives = list(pool.map(lambda package: channel.download(package, advance), packages))
-    prefix = folder / f"root{PREFIX}"
-    conda.install(dict(zip(packages, archives, strict=True)), prefix, PREFIX, folder / "unpacked")
-    files.remove_tree(folder / "unpacked")
+    prefix, scratch = folder / f"root{PREFIX}", folder / "unpacked"
+    quick = (quick_to_unpack(archive, channel, scratch) for archive in archives)
+    conda.install(dict(zip(packages, quick, strict=True)), prefix, PREFIX, scratch)
+    files.remove_tree(scratch)
     return archives
 
 
