@@ -3,4 +3,4 @@
 The command line is the public interface. The modules of this package are not.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

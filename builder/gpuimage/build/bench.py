@@ -24,7 +24,7 @@ WORK = "/work"
 Root = Callable[[], Path]
 """Gives a root to run in. That costs time, so it is called only when a part has to be made."""
 
-_RECIPE_FOR_PARTS = 1  # raise it when a step would give other files for the same packages
+_RECIPE_FOR_PARTS = 2  # raise it when a step would give other files for the same packages
 _THREAD_LIMITS = (
     *("GOMAXPROCS", "MAX_JOBS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"),
     *("TOKIO_WORKER_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"),
