@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 from gpuimage import files, limits, paths, process
@@ -79,7 +80,7 @@ class Bench:
         try:
             yield folder
         finally:
-            files.remove_tree(folder)
+            Thread(target=files.remove_tree, args=[folder]).start()  # seconds of waiting for a disk
 
     def root_of(self, pieces: Sequence[Part], image: Path | None = None) -> Path:
         """A root that has at least these parts. `image`, if given, is a SIF of exactly them."""

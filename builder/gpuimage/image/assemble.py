@@ -30,10 +30,12 @@ def assemble(
     with files.blaming(path), FileIO(path, "w") as out, ThreadPoolExecutor(1) as beside:
         with suppress(OSError):
             fcntl.fcntl(out, fcntl.F_SETFL, getattr(os, "O_DIRECT", 0))
+        writing = beside.submit(_write, out, memoryview(b""))
         for block in _aligned(_chunks(parts, compression, documents or {})):
-            writing = beside.submit(_write, out, block)
+            earlier, writing = writing, beside.submit(_write, out, block)
             digest.update(block)
-            writing.result()
+            earlier.result()
+        writing.result()
     return digest.hexdigest()
 
 
@@ -48,15 +50,16 @@ def _write(out: FileIO, block: memoryview) -> None:
 
 
 def _aligned(chunks: Iterable[bytes]) -> Iterator[memoryview]:
-    """The same bytes in equal blocks that start on a page. Each is valid until the next."""
-    block, filled = memoryview(mmap.mmap(-1, _BLOCK)), 0
+    """The same bytes in equal blocks that start on a page. Two buffers take turns."""
+    block, other = (memoryview(mmap.mmap(-1, _BLOCK)) for _ in range(2))
+    filled = 0
     for chunk in chunks:
         rest = memoryview(chunk)
         while taken := min(len(rest), _BLOCK - filled):
             block[filled : filled + taken], rest = rest[:taken], rest[taken:]
             if (filled := filled + taken) == _BLOCK:
                 yield block
-                filled = 0
+                block, other, filled = other, block, 0
     yield block[:filled]
 
 
