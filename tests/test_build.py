@@ -90,6 +90,7 @@ def test_the_image_is_a_usable_system(equipped):
     assert python(equipped, code) == "443 True True"
 
 
+@pytest.mark.slow
 def test_opencv_gets_its_system_libraries(equipped, project):
     project()
     equipped("build", "--pip", "opencv-python")

@@ -100,7 +100,7 @@ def inventory(cli, image):
     return json.loads(run.stdout)
 
 
-@pytest.mark.parametrize("name", ["apptainer", *ENGINES])
+@pytest.mark.parametrize("name", [pytest.param("apptainer", marks=pytest.mark.slow), *ENGINES])
 def test_every_builder_gives_the_same_packages_and_variables(build_with, small_image, name):
     cli = build_with(name)
     direct = inventory(cli, small_image)

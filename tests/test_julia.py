@@ -87,6 +87,7 @@ download = [{{ url = "{server.url}/artifact/{tree}", sha256 = "{sha256}" }}]
     return addresses
 
 
+@pytest.mark.slow
 def test_the_targets_artifact_is_fetched_and_used_offline(equipped, server):
     artifacts = serve_packages(server)
     site = equipped.write("site.toml", f'[mirrors]\njulia = "{server.url}"')

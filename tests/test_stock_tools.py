@@ -70,6 +70,7 @@ def test_apptainer_builds_what_the_direct_builder_does(equipped, builder, tools,
     assert inventory(equipped, image) == inventory(equipped, "small")
 
 
+@pytest.mark.slow
 def test_docker_builds_what_the_direct_builder_does(equipped, builder, docker, base):
     docker_build(builder("render", "small.toml", "--format", "docker").stdout, base, docker)
     run = docker("run", "--rm", "--network", "none", "stock", "python", "-c", engines.INVENTORY)
