@@ -133,6 +133,19 @@ def test_builds_at_once_do_each_piece_of_work_once(equipped, fresh, server):
         equipped("inspect", name, "--verify")
 
 
+def test_builds_at_once_of_different_recipes_get_their_own_packages(equipped, fresh, server):
+    own = {name: f"{name}{files.unique_name()}" for name in ("left", "right")}
+    for package in own.values():
+        server.publish(package, "1.0")
+    builds = [equipped.start("build", "--name", name, "--pip", own[name]) for name in own]
+    results = [build.communicate() for build in builds]
+    assert [build.returncode for build in builds] == [0, 0], results
+    found = "import importlib.util as u, sys; print(*filter(u.find_spec, sys.argv[1:]))"
+    for name, package in own.items():
+        ran = equipped("run", "--cpu", "--image", name, "python", "-c", found, fresh, *own.values())
+        assert ran.stdout.split() == [fresh, package]
+
+
 def test_folders_with_awkward_names_on_two_filesystems(gpuimage, builder, small_image, cache):
     user = Cli.in_folder(gpuimage.folder / "a b,c:d")
     (user.folder.parent / "cache").symlink_to(cache)
