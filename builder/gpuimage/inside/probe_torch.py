@@ -16,7 +16,10 @@ def is_cpu_only() -> bool:
 def verify() -> None:
     if is_cpu_only():
         raise RuntimeError("this is a CPU build")
-    if not torch.backends.cudnn.is_available() or not torch._C._cudnn.getVersionInt():
+    backend = torch.backends.cudnn
+    # The public function looks for a GPU in late releases, and is the only one before 1.5.
+    cudnn = torch._C._cudnn.getVersionInt if hasattr(torch._C, "_cudnn") else backend.version
+    if not backend.is_available() or not cudnn():
         raise RuntimeError("it has no cuDNN")
     if matrix_product(None, [[2.0, 3.0]], [[4.0], [5.0]])[0][0] != 23:
         raise RuntimeError("it computes wrongly on the CPU")

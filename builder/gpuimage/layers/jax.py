@@ -36,6 +36,7 @@ def _with_plugins(pins: Pins, catalog: Catalog) -> Iterator[Stack]:
     table = facts.table("jax")
     for release in catalog.releases("jaxlib", pins.version & f">={table[0]['since']}"):
         version = release.version
+        oldest_ptxas = "12.6" if at_least(version, "0.4.36") else "12.1"  # as its extra requires
         plugins = {major(row["cuda"]): row for row in table if at_least(version, row["since"])}
         for number, row in sorted(plugins.items(), reverse=True):
             requirement = f"jax[cuda{number}]=={version}"
@@ -52,7 +53,7 @@ def _with_plugins(pins: Pins, catalog: Catalog) -> Iterator[Stack]:
                         supplier="wheels",
                         pip=(requirement,),
                         conda=(nvidia.VERBS,),
-                        bounds=nvidia.wheel_bounds(cuda, cudnn),
+                        bounds=nvidia.wheel_bounds(cuda, cudnn, oldest_ptxas),
                         libraries=nvidia.libraries(cuda, cudnn, _OPENED),
                         code=code_from("jax", row),
                     )

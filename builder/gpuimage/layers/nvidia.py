@@ -12,6 +12,9 @@ MATH = ("cudart", "cublas", "cufft", "curand", "cusolver", "cusparse")
 VERBS = "rdma-core"
 """Without it NCCL falls back from InfiniBand to TCP, and says nothing."""
 
+PTXAS_OF_CUDA_11 = "nvidia-cuda-nvcc-cu11>=11"
+"""Its earlier releases are placeholders that fail."""
+
 LAST_CUDNN_FOR_VOLTA = "9.10"
 
 
@@ -28,11 +31,12 @@ def wheel(name: str, cuda: str) -> str:
     return f"nvidia-{name}" + (f"-cu{major(cuda)}" if major(cuda) < 13 or name == "cudnn" else "")
 
 
-def wheel_bounds(cuda: str, cudnn: str | None) -> tuple[str, ...]:
+def wheel_bounds(cuda: str, cudnn: str | None, oldest_ptxas: str = "0") -> tuple[str, ...]:
     """Hold a framework that takes a range of NVIDIA's wheels to one CUDA and cuDNN."""
     parts = ["cuda-runtime", "cuda-nvrtc", "cuda-nvcc", "cuda-cupti"]
     parts += ["cuda-crt", "nvvm"] if major(cuda) >= 13 else []
-    bounds = [f"{wheel(part, cuda)}=={series(cuda)}.*" for part in parts]
+    held = dict.fromkeys(parts, cuda) | {"cuda-nvcc": max(cuda, oldest_ptxas, key=numbers)}
+    bounds = [f"{wheel(part, cuda)}=={series(version)}.*" for part, version in held.items()]
     return (*bounds, f"{wheel('cudnn', cuda)}=={cudnn}.*") if cudnn else tuple(bounds)
 
 

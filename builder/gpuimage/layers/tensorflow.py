@@ -52,7 +52,7 @@ def _stack(project: str, release: Release, row: facts.Row, cuda: str, cudnn: str
     if row["supply"] == "conda":
         conda += nvidia.conda_packages(cuda, cudnn)
         # cudatoolkit has no ptxas, which XLA needs. No package has one for CUDA 10.
-        pip = [f"{project}=={version}", *(["nvidia-cuda-nvcc-cu11"] if major(cuda) == 11 else [])]
+        pip = [f"{project}=={version}", *([nvidia.PTXAS_OF_CUDA_11] if major(cuda) == 11 else [])]
     else:
         pip = [f"{project}[and-cuda]=={version}"]
         bounds += nvidia.wheel_bounds(cuda, cudnn)

@@ -12,9 +12,18 @@ from gpuimage.layers import nvidia
 from gpuimage.layers.base import Catalog, CondaRelease, Layer, Pins, Release, code_from
 from gpuimage.spec.lock import Stack
 
+# The upper bounds that releases before these lack.
+_BOUNDS = (
+    ("2.3", "numpy<2"),
+    ("2.3", "setuptools<70"),  # for its `pkg_resources.packaging`
+    ("1.4", "pillow<7"),  # its torchvision imports PILLOW_VERSION
+    ("1.2", "torchvision<0.4"),
+    ("1.1", "torchvision==0.2.2.post3"),  # PyPI has yanked all of 0.2, so only a pin finds it
+)
+
 
 def stacks(pins: Pins, catalog: Catalog) -> Iterator[Stack]:
-    wheels = catalog.releases("torch", pins.version & ">=1.4")
+    wheels = catalog.releases("torch", pins.version & ">=1")
     from_conda = catalog.conda_releases("pytorch", pins.version)
     for release in sorted([*wheels, *from_conda], key=lambda r: Version(r.version), reverse=True):
         if isinstance(release, CondaRelease):
@@ -88,8 +97,7 @@ def _run_time_tools(version: str, cuda: str) -> tuple[str, ...]:
 
 
 def _bounds(version: str) -> tuple[str, ...]:
-    """Return upper bounds: before 2.3, torch needs NumPy 1 and setuptools' `pkg_resources`."""
-    return () if at_least(version, "2.3") else ("numpy<2", "setuptools<70")
+    return tuple(bound for fixed, bound in _BOUNDS if not at_least(version, fixed))
 
 
 def _missing(wanted: SpecifierSet) -> Error | None:
@@ -98,14 +106,8 @@ def _missing(wanted: SpecifierSet) -> Error | None:
             "torch 1.8.2 is only on the LTS pages of PyTorch's own index, which are not used",
             "take torch==1.8.1, of which it is a bug-fix release",
         )
-    if any(wanted.filter(_BEFORE_TABLES)):
-        return Error(
-            f"torch{wanted} is older than 1.4, the first release that gpuimage installs",
-        )
     return None
 
-
-_BEFORE_TABLES = ["0.3.1", "0.4.0", "0.4.1", "1.0.0", "1.0.1", "1.1.0", "1.2.0", "1.3.0", "1.3.1"]
 
 LAYER = Layer(
     name="torch",

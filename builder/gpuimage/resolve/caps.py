@@ -12,7 +12,9 @@ from gpuimage.resolve.request import Request
 from gpuimage.spec.lock import Package, Stack
 
 # Beyond these caps some features fail. Beyond the others, the framework does not start.
-_ADVISORY = frozenset({"numpy<1.20", "h5py<3", "setuptools<70"})
+_ADVISORY = frozenset(
+    {"numpy<1.20", "h5py<3", "setuptools<70", "pillow<7", "torchvision==0.2.2.post3"}
+)
 # From these releases on, each requires one release of torch. Earlier ones declare that they take
 # any, so a resolver that cannot have the newest would go back years instead of failing.
 TIED_TO_TORCH = {"vllm": "0.3", "torchvision": "0.4", "xformers": "0.0.16"}
@@ -39,10 +41,11 @@ def overridden(request: Request, stack: Stack) -> list[str]:
     ]
 
 
-def floors(request: Request) -> list[str]:
+def floors(request: Request, stack: Stack) -> list[str]:
     """Return lower bounds for the unversioned packages that are tied to a release of torch."""
     unversioned = (canonicalize_name(r.name) for r in request.pip if not (r.specifier or r.url))
-    return [f"{name}>={TIED_TO_TORCH[name]}" for name in unversioned if name in TIED_TO_TORCH]
+    tied = TIED_TO_TORCH.keys() - {Requirement(bound).name for bound in stack.bounds}
+    return [f"{name}>={TIED_TO_TORCH[name]}" for name in unversioned if name in tied]
 
 
 def for_cpu_builds(request: Request) -> list[str]:

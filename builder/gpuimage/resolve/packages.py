@@ -199,7 +199,7 @@ class PackageSolver:
         found = self.uv.resolve(
             [*map(str, only)] or [*self.stack.pip, *map(str, self.request.pip)],
             self.stack.pythons[0],
-            constraints=[*self._bounds, *caps.floors(self.request), *pins],
+            constraints=[*self._bounds, *caps.floors(self.request, self.stack), *pins],
             index=self.stack.index,
             prefer=self.previous.pip if self.previous else self._beside_pip,
             local=self.request.local,
@@ -226,10 +226,7 @@ class PackageSolver:
 
     def _conda(self, specs: Sequence[str], limits: Sequence[str]) -> tuple[Package, ...]:
         cuda = self.stack.cuda
-        bounds = [
-            f"{bound.name} {str(bound.specifier).removeprefix('==')}"
-            for bound in map(Requirement, self._bounds)
-        ]
+        bounds = [re.sub(r"==(?=.*\*)|(?=[<>=])", " ", bound, count=1) for bound in self._bounds]
         if cuda and versions.major(cuda) >= 12:
             # `cuda-version` alone does not rule out builds for CUDA 11, which use `cudatoolkit`.
             bounds += [f"cuda-version {versions.series(cuda)}.*", "cudatoolkit >=12"]

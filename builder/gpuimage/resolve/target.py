@@ -61,7 +61,7 @@ class Target:
         if stack.frameworks.keys() == {"jax"} and (bounds := nvidia.nccl_bounds(capabilities)):
             return replace(stack, bounds=stack.bounds + bounds)
         if self._needs_older_ptxas(stack):
-            pip = (*stack.pip, "nvidia-cuda-nvcc-cu11")
+            pip = (*stack.pip, nvidia.PTXAS_OF_CUDA_11)
             return replace(stack, pip=pip, env={**stack.env, **installed.TOOLKIT_PTXAS})
         return stack
 
