@@ -1,12 +1,14 @@
 """Turn a log's matches into findings: the root cause first, without what only follows from it."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gpuimage.compat.needs import Needs
 from gpuimage.compat.verdict import Gpu, judge
 from gpuimage.compat.versions import at_least
+from gpuimage.diagnose import details
 from gpuimage.diagnose.matching import Matches
 from gpuimage.diagnose.sections import Line
 from gpuimage.diagnose.signatures import EVIDENCE, SEVERITIES, Requirement, known
@@ -51,11 +53,11 @@ def explain(matches: Matches, job: Circumstances) -> Explanation:
     """Put what ended the job first. An error that it outlived is only a warning."""
     ending = _ending(matches)
     live = {name: at for name, at in ending.first.items() if not _was_passed(name, ending)}
-    result = _rank(replace(ending, first=live), job)
+    result = _unless_survived(_rank(replace(ending, first=live), job), ending)
     reported = {each.id for each in result.findings}
     earlier = {name: at for name, at in matches.first.items() if name not in live}
     findings = [*result.findings] + [
-        each if _is_on_cpu(matches) else _as_warning(each)
+        each if _is_on_cpu(matches) else _as_outlived(each, matches)
         for each in _rank(Matches(earlier), job).findings
         if each.id not in reported
     ]
@@ -75,7 +77,14 @@ def _ending(matches: Matches) -> Matches:
         return matches
     first = {name: at for name, at in matches.first.items() if not _is_error(name, matches)}
     first |= {name: at for name, at in ending.first.items() if _is_error(name, ending)}
-    return replace(ending, first=first, warned=matches.warned, last_progress=matches.last_progress)
+    warned = Counter({name: n for name, n in matches.warned.items() if name not in ending.first})
+    return replace(
+        ending,
+        first=first,
+        warned=warned + ending.warned,
+        last_progress=matches.last_progress,
+        last_run=matches.last_run,
+    )
 
 
 def _is_error(name: str, matches: Matches) -> bool:
@@ -103,12 +112,34 @@ def _is_on_cpu(matches: Matches) -> bool:
     return "on-cpu" in matches.first
 
 
-def _as_warning(finding: Finding) -> Finding:
+def _unless_survived(result: Explanation, matches: Matches) -> Explanation:
+    """A shell goes on after a failed set-up, and the program's output may be in another file."""
+    fatal = [each for each in result.findings if each.severity == "fatal"]
+    if matches.last_aftermath or not all(
+        known()[each.id].is_survivable(each.text) for each in fatal
+    ):
+        return result
+    remark = "The log does not show whether the job went on after this."
+    return replace(result, findings=tuple(_as_warning(each, remark) for each in result.findings))
+
+
+def _as_outlived(finding: Finding, matches: Matches) -> Finding:
+    if finding.line < matches.last_run:
+        return _as_warning(finding, "This is from an earlier run in the same log.")
+    if finding.id in matches.uncaught or known()[finding.id].external:
+        return _as_warning(finding, "This ended a run or one of its processes; the log goes on.")
+    return _as_warning(finding, "The job went on after this.")
+
+
+def _as_warning(finding: Finding, remark: str) -> Finding:
     if finding.severity != "fatal":
         return finding
-    return replace(
-        finding, severity="warning", cause=f"The job went on after this. {finding.cause}"
-    )
+    return replace(finding, severity="warning", cause=f"{remark} {finding.cause}")
+
+
+def _finding(name: str, at: Line, verdict: str | None) -> Finding:
+    cause, fix = details.advice(known()[name], at.text)
+    return Finding(name, known()[name].severity, at.line, at.text, verdict or cause, fix, at.where)
 
 
 def _rank(matches: Matches, job: Circumstances) -> Explanation:
@@ -128,17 +159,15 @@ def _rank(matches: Matches, job: Circumstances) -> Explanation:
     ]
     warned = set(matches.warned)
     findings = [
-        Finding(
-            name, kind.severity, at.line, at.text, causes.get(name, kind.cause), kind.fix, at.where
-        )
+        _finding(name, at, causes.get(name))
         for name, at in kept.items()
-        if not ((kind := known()[name]).symptom and _follows(name, roots, kept, matches))
+        if not (known()[name].symptom and _follows(name, roots, kept, matches))
     ]
     # A warning is fatal if the job lost its GPU, or an error is left out as its consequence.
     errors = {name for name in matches.first if _is_error(name, matches)}
     shown = {each.id for each in findings}
     if not _is_on_cpu(matches) and (errors <= shown or errors.intersection(roots)):
-        findings = [_as_warning(each) if each.id in warned else each for each in findings]
+        findings = [_as_outlived(each, matches) if each.id in warned else each for each in findings]
     findings.sort(key=lambda each: (SEVERITIES.index(each.severity), each.id in warned, each.line))
     if any(not known()[name].external and name not in warned for name in roots):
         return Explanation(tuple(findings))

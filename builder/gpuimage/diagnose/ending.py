@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from gpuimage.diagnose import exceptions, messages, signatures
+from gpuimage.diagnose import closer, exceptions, messages, signatures
 from gpuimage.diagnose.matching import Matches, index
 from gpuimage.diagnose.sections import MARGIN, Line, Window
 from gpuimage.diagnose.signatures import Signature
@@ -13,7 +13,7 @@ from gpuimage.diagnose.tracebacks import REACH, Raised, Traceback
 
 _PROGRESS = re.compile(
     rb"\d ?(it/s|s/it|m?s/step|batch/s|s/batch)|\" 200 ok"
-    rb"|(\b|_)(epoch|step|iter|iteration|loss)['\"]?[ :=\[]{1,4}\d"
+    rb"|(\b|_)(epoch|step|iter|iteration|loss|episode|accuracy)['\"]?[ :=\[]{1,4}\d"
 )
 # Lightning and Transformers print these when a training has run to its end.
 _FINISHED = (
@@ -26,7 +26,7 @@ _PYTHON_WARNING = re.compile(rb"\.py:\d+: \w*Warning: ")
 _ERROR = re.compile(
     rb"[A-Za-z](Error|Exception)(: |:?\s*$)|\b(ERROR|FATAL)\b|what\(\):|(^|\d )(Aborted|Killed)\b"
     rb"|\b([Ee]rror|Exception|[Ff]atal) ?: (?!\s*[-+\d.]+(?![\d.]*:))"  # not a metric's value
-    rb"|^KeyboardInterrupt|Traceback \(most recent"
+    rb"|^KeyboardInterrupt|Traceback \(most recent|' panicked at |ERROR Run \w+ errored: "
 )
 # Reports of one word, too common to be phrases. They count only as the log's last error.
 _WHOLE_LINES = {
@@ -36,8 +36,11 @@ _WHOLE_LINES = {
 }
 # The word may have its rank before it, and an interrupt the rest of a progress bar after it.
 _WORD = re.compile(r"^(?:\[rank\d+\]: )?(KeyboardInterrupt|\w+$).*")
+_RAISE = re.compile(r"(^|\s)raise [\w.]+\(")
 _OF_OTHER_TASKS = {"rank-stalled", "nccl-failed", "worker-died", "told-to-stop"}
-_PEER_CLOSED = re.compile(rb"BrokenPipeError|ConnectionResetError|EOFError$")
+_PEER_CLOSED = re.compile(
+    rb"BrokenPipeError|ConnectionResetError|EOFError$|http\.client\.RemoteDisc"
+)
 _OF_PROCESSES = {"killed", "bus-error", "told-to-stop"}
 _CLEAN_UP = 30  # the lines that may follow a traceback which the program printed before it ended
 _EPILOGUE = 60  # the lines, other than indented ones, that a scheduler may add below an error
@@ -117,6 +120,22 @@ def note_end(tail: Window, matches: Matches) -> None:
             matches.first.setdefault(name, tail.quote(report[0]))
             matches.last_error = None
     _name_last_error(tail, matches)
+    if raised and matches.last_error and not has_cause(matches):
+        _note_origin(raised, tail, matches)
+    closer.look(tail, matches)
+
+
+def _note_origin(raised: Raised, tail: Window, matches: Matches) -> None:
+    """An exception that is not recognised may only pass on the one that it was raised from."""
+    if not _ended_job(raised.traceback, tail.text[raised.offset :].partition(b"\n")[2], tail):
+        return
+    for each in exceptions.origins(tail.text, raised):
+        error = replace(tail.quote(each.offset), where=each.traceback.place)
+        named = messages.kind(error, b"")
+        kind = exceptions.kind(each)
+        if name := (named and named[0]) or (kind and kind.id):
+            matches.first[name], matches.last_error = error, None
+            return
 
 
 def _note_kill(kill: Line, tail: Window, matches: Matches) -> None:
@@ -136,7 +155,7 @@ def _name_last_error(tail: Window, matches: Matches) -> None:
     """Examine the last error more closely than the scan can, unless an earlier one is known."""
     has_fatal = any(signatures.known()[name].severity == "fatal" for name in matches.first)
     last = matches.last_error or (None if has_fatal else matches.last_aftermath)
-    if not last or last.line < tail.first_line or _has_cause(matches):
+    if not last or last.line < tail.first_line or has_cause(matches):
         return
     rest = tail.text.split(b"\n", last.line - tail.first_line)[-1]
     traceback, below = tail.traceback(len(tail.text) - len(rest)), rest.partition(b"\n")[2]
@@ -150,8 +169,9 @@ def _name_last_error(tail: Window, matches: Matches) -> None:
         del matches.warned[found[0]]
 
 
-def _has_cause(matches: Matches) -> bool:
-    kinds = (signatures.known()[name] for name in matches.first.keys() - matches.warned.keys())
+def has_cause(matches: Matches) -> bool:
+    names = matches.first.keys() - matches.warned.keys() - {"cause-elsewhere"}
+    kinds = (signatures.known()[name] for name in names)
     return any(each.severity == "fatal" and not (each.external or each.leads_to) for each in kinds)
 
 
@@ -180,8 +200,13 @@ def _note_raised(raised: Raised, tail: Window, matches: Matches) -> None:
                 del matches.first[name]
         matches.first[kind.id] = error
         matches.last_error = None
+        if not raised.traceback.is_caught:
+            matches.uncaught.add(kind.id)
     elif not known:
         matches.last_error = error
+    for name in known & matches.first.keys():
+        if _RAISE.search(matches.first[name].text):  # the statement tells less than its message
+            matches.first[name] = error
     _note_earlier_runs(raised, known, tail, matches)
     _note_handled(raised, known, tail, matches)
 
@@ -189,12 +214,14 @@ def _note_raised(raised: Raised, tail: Window, matches: Matches) -> None:
 def _kind(raised: Raised, error: Line, tail: Window, matches: Matches) -> Signature | None:
     """In a package, the message tells most, then the function, and the exception's type least."""
     kind = exceptions.kind(raised)
-    if kind and kind.origin != "package":
+    if kind and kind.origin != "package" and not kind.own_check:
         return kind
     below = tail.text[raised.offset :].partition(b"\n")[2]
     named = messages.kind(error, below)
     is_precise = named and not signatures.known()[named[0]].broad
-    if not (is_precise or _has_cause(matches)) and _ended_job(raised.traceback, below, tail):
+    if kind and kind.own_check:
+        return signatures.known()[named[0]] if named and is_precise else kind
+    if not (is_precise or has_cause(matches)) and _ended_job(raised.traceback, below, tail):
         return exceptions.by_frame(raised.traceback, raised.exception) or (None if named else kind)
     return None if is_precise else kind
 

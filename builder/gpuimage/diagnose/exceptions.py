@@ -10,6 +10,7 @@ from gpuimage.diagnose.signatures import Phrase, Signature
 from gpuimage.diagnose.tracebacks import Raised, Traceback
 
 _EXAMINED = 200  # each rank may print several
+_CHAINED = 5
 _ASSERT = re.compile(r"\bassert\b([^\"']*)")  # the condition, without a message in words
 
 
@@ -21,6 +22,15 @@ def last_raised(text: bytes, is_consequence: Callable[[bytes], bool]) -> Raised 
         if not is_consequence(each.exception.encode())
     )
     return next(candidates, None)
+
+
+def origins(text: bytes, raised: Raised) -> Iterator[Raised]:
+    """Yield the exceptions that were being handled when this one was raised, the last first."""
+    for each in tracebacks.last_first(text[: raised.offset], _CHAINED):
+        if not raised.traceback.is_chained:
+            return
+        yield each
+        raised = each
 
 
 def _unhandled(exceptions: Iterator[Raised]) -> Iterator[Raised]:

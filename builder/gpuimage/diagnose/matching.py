@@ -12,18 +12,20 @@ from gpuimage.diagnose.signatures import EVIDENCE, Phrase, Signature
 
 _WARNINGS = 1000  # after so many of one kind, an error of that kind is no longer looked for
 # A traceback may quote source that did not run: a handler, or the numbered lines that IPython and
-# Rich show around the one that did. A compiler quotes C++ checks below its warnings.
+# Rich show around the one that did. A compiler quotes C++ checks below its warnings, and the
+# debugger answers a mistyped command with an exception.
 _SOURCE = re.compile(
     rb"\bexcept \(?[\w., ]*(error|exception)[\w., )]*:"
     rb"|(^ {1,6}\d{1,5} {3,}|\xe2\x94\x82 +\d{1,5} \xe2\x94\x82[^a-z\"'#]*)"
     rb"(raise |assert |if |f?[\"']|#)"
     rb"|^ +(\d+ \| +)?(#define |(at_assertm|at_check|at_error|torch_check)\()"
+    rb"|(^|pdb\) |pdb> )\*\*\* \w+error: "
 )
 
 ERROR_WORDS = (
     *(b"error" + end for end in (b":", b" :", b"  :", b"]", b" -", b"\n", b"\r")),
     *(b"exception:", b"exception\n", b"fatal", b"aborted", b"killed", b"what():"),
-    *(b"keyboardinterrupt", b"(most recent call last)"),
+    *(b"keyboardinterrupt", b"(most recent call last)", b" panicked at ", b" errored: "),
 )
 
 
@@ -35,6 +37,8 @@ class Matches:
     """The fatal signatures that match only lines which the program outlived, and how often."""
     scripts: dict[str, str] = field(default_factory=dict)
     """The program that each first match ended, where a traceback shows it."""
+    uncaught: set[str] = field(default_factory=set)
+    """The signatures whose first match ended a process."""
     last_error: Line | None = None
     """The last line that reads as an error, and matches no signature."""
     last_aftermath: Line | None = None
@@ -42,9 +46,11 @@ class Matches:
     """The number of the last line that reports progress."""
     last_warning: int = 0
     """That of Python's last warning, which shows that the program had started."""
+    last_run: int = 0
+    """That of the last run's first line, if the log holds several runs."""
     lines: int = 0
     ending: "Matches | None" = None
-    """The matches from the job's last lines of progress on, if it has many."""
+    """The matches of the last run that failed, or from the job's last lines of progress on."""
 
     def is_settled(self, signature: Signature) -> bool:
         return signature.id in self.first and not 0 < self.warned[signature.id] < _WARNINGS

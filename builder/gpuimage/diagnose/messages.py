@@ -1,18 +1,19 @@
 """Name the error that ended a job from its message, with wordings that the scan cannot use."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from gpuimage.diagnose import signatures
 from gpuimage.diagnose.matching import index
 from gpuimage.diagnose.sections import QUOTED, Line
+from gpuimage.diagnose.signatures import Phrase, Signature
 from gpuimage.diagnose.tracebacks import REACH
 
 _METRIC = re.compile(rb"error: -?\d+\.\d")
 _INTRODUCES = re.compile(
-    r":$|validation errors? for \w+$|root error\(s\) found|encountered when calling "
+    r":$|validation errors? for \w+$|root error\(s\) found|encountered when calling |' panicked at "
 )
 _CONTINUED = 3  # the lines below an error's own that are read as its message
 _NODE = b"[[{{node "  # TensorFlow puts this below the message, and a stack above it
@@ -29,6 +30,11 @@ def kind(error: Line, below: bytes) -> tuple[str, Line] | None:
         if name and name != own:
             return name, line
     return (own, error) if own else None
+
+
+def as_last_line(line: Line) -> str | None:
+    """Return the kind that a line shows if the log ends with it."""
+    return _common(f"^{line.text}$".encode(), attrgetter("last_lines"))
 
 
 def _is_fatal(name: str) -> bool:
@@ -50,15 +56,17 @@ def _continuation(error: Line, below: bytes) -> Iterator[Line]:
         yield replace(error, line=error.line + distance, text=quoted)
 
 
-def _common(line: bytes) -> str | None:
-    """Return the kind whose `last_errors` has the longest phrase in the line, broad ones last."""
+def _common(
+    line: bytes, phrases: Callable[[Signature], Iterable[Phrase]] = attrgetter("last_errors")
+) -> str | None:
+    """Return the kind that has the longest of these phrases in the line, broad ones last."""
     text = line.lower()
     if _METRIC.search(text):
         return None
     fitting = [
         ((not each.broad, sum(map(len, phrase.parts))), each.id)
         for each in signatures.known().values()
-        for phrase in each.last_errors
+        for phrase in phrases(each)
         if phrase.is_in(text) and not phrase.is_warned_of(text)
         if not any(other.is_in(text) for other in each.unless)
     ]

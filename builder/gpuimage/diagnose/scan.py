@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 
-from gpuimage.diagnose import ending
+from gpuimage.diagnose import ending, interleaving, runs
 from gpuimage.diagnose.matching import ERROR_WORDS, Matches, counts, index
 from gpuimage.diagnose.sections import Window, windows
 from gpuimage.diagnose.signatures import Phrase, Signature
@@ -14,13 +15,27 @@ _TAIL = 1 << 19  # the bytes at the end of a log in which progress is looked for
 
 def scan(blocks: Iterable[bytes]) -> Matches:
     """Return where each signature first matches, and the last error that none does."""
-    matches, tail = _search(windows(blocks))
+    sections = windows(blocks)
+    first = next(sections)
+    matches, tail = _search(chain([first], sections))
+    if not ending.has_cause(matches) and interleaving.mended(tail.text) != tail.text:
+        mended = _from(0, tail)
+        matches = mended if ending.has_cause(mended) else matches
     if (offset := next(ending.progress(tail.text), None)) is not None:
-        matches.last_progress = tail.first_line + tail.text.count(b"\n", 0, offset)
-    if (offset := ending.went_on(tail.text)) is not None:
-        rest, line = tail.text[offset:], tail.first_line + tail.text.count(b"\n", 0, offset)
-        matches.ending, _ = _search([Window(rest, 0, len(rest), line)])
+        matches.last_progress = tail.quote(offset).line
+    last_run, failed_run = runs.starts(first.text[: runs.HEAD], tail.text)
+    matches.last_run = tail.quote(last_run).line if last_run else 0
+    went_on = ending.went_on(tail.text)
+    if failed_run > (went_on or 0) and runs.failed_by_itself(run := _from(failed_run, tail)):
+        matches.ending = run
+    elif went_on is not None:
+        matches.ending = _from(went_on, tail)
     return matches
+
+
+def _from(offset: int, tail: Window) -> Matches:
+    rest = interleaving.mended(tail.text[offset:])
+    return _search([Window(rest, 0, len(rest), tail.quote(offset).line)])[0]
 
 
 def _search(sections: Iterable[Window]) -> tuple[Matches, Window]:
@@ -63,6 +78,8 @@ def _note(kind: Signature, is_outlived: bool, window: Window, at: int, matches: 
         place = traceback.place if traceback else None
         matches.first[kind.id] = replace(window.quote(at), where=place)
         del matches.warned[kind.id]
+        if traceback and not traceback.is_caught:
+            matches.uncaught.add(kind.id)
         if traceback and traceback.script:
             matches.scripts[kind.id] = traceback.script
 

@@ -82,9 +82,11 @@ class Signature:
     phrases: tuple[Phrase, ...]
     exceptions: tuple[Phrase, ...]
     last_errors: tuple[Phrase, ...]
+    last_lines: tuple[Phrase, ...]
     assertions: tuple[Phrase, ...]
     raised_in: tuple[Phrase, ...]
     unless: tuple[Phrase, ...]
+    survivable: tuple[Phrase, ...]
     yields_to: tuple[str, ...]
     leads_to: tuple[str, ...]
     requires: Requirement | None
@@ -93,11 +95,15 @@ class Signature:
     ordinary: bool = False
     broad: bool = False
     external: bool = False
+    downstream: bool = False
     mismatch: bool = False
     own_check: bool = False
     depth: int = 4  # deeper in a package, the mistake is as likely the package's as its caller's
     replaces: str | None = None
     origin: str = "own"
+
+    def is_survivable(self, line: str) -> bool:
+        return any(phrase.is_in(line.lower().encode()) for phrase in self.survivable)
 
 
 @cache
@@ -118,9 +124,11 @@ def _signature(name: str, **table: Any) -> Signature:
         phrases=sum((_phrases(table.pop(key, ()), lead) for key, lead in _LEADS.items()), warnings),
         exceptions=_phrases(table.pop("exceptions", ())),
         last_errors=_phrases(table.pop("last_errors", ())),
+        last_lines=_phrases(table.pop("last_lines", ())),
         assertions=_phrases(table.pop("assertions", ())),
         raised_in=_phrases(table.pop("raised_in", ())),
         unless=_phrases(table.pop("unless", ())),
+        survivable=_phrases(table.pop("survivable", ())),
         yields_to=tuple(table.pop("yields_to", ())),
         leads_to=tuple(table.pop("leads_to", ())),
         requires=Requirement(**table.pop("requires")) if "requires" in table else None,

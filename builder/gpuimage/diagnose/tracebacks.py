@@ -13,17 +13,22 @@ _APART = 16  # the lines between two frames: source, carets, and other processes
 _FRAMES = (
     re.compile(r'File "([^"]+)", line (\d{1,9})(?:, in ([\w<>.]+))?'),
     re.compile(r"│ (/\S+\.py):(\d{1,9}) (?:in ([\w<>.]+))?"),  # Rich
-    re.compile(r"^File (\S+\.py):(\d{1,9})(?:, in ([\w<>.]+)|$)"),  # IPython
+    re.compile(r"^File (\S.*?\.py):(\d{1,9})(?:, in ([\w<>.]+)|$)"),  # IPython
     re.compile(r"^(Cell In ?\[\d+\]), line (\d{1,9})(?:, in ([\w<>.]+))?"),
-    re.compile(r"^(\S+\.py|<ipython-input-[\w-]+>)() in ([\w<>.]+)"),  # IPython before 8
+    re.compile(r"^(\S+\.py|<ipython-input-[\w-]+>)() in ([\w<>.?]+)"),  # IPython before 8
 )
 _ARROW = re.compile(r"^-*> *(\d{1,9}) ")  # IPython's mark on the line that ran
 _WRAPPED = re.compile(r"(?<=\S) │\r?\n│ (?=\S)".encode())  # Rich folds a long path into its box
 _EXCEPTION = re.compile(
-    r"(?:^|(?<=[]:)|] )|(?<=\]))(?:[a-z_]\w*\.)*"
-    r"(?:(?:[A-Z]\w*)?(?:Error|Exception)|StopIteration|BdbQuit|KeyboardInterrupt)(?:: .*|:?$)"
+    r"(?:^|(?<=[]:)|-] )|(?<=\])|(?<=\dZ ))(?:[a-z_]\w*\.)*"
+    r"(?:(?:_?[A-Z]\w*)?(?:Error|Exception)|StopIteration|BdbQuit|KeyboardInterrupt)(?:: .*|:?$)"
+    r"|(?<=  )[A-Z]\w*Error: .*"  # TensorFlow and pytest indent it
+    r"|(?:^|(?<=\]: ))(?:[a-z_]\w*\.)+(?:error|[A-Z][a-z]\w*)(?:: .*|$)"  # such as queue.Empty
 )
-_CANDIDATE = re.compile(rb"(?:Error|Exception|StopIteration|BdbQuit)(?::|\r?$)", re.MULTILINE)
+_CANDIDATE = re.compile(
+    rb"(?:Error|Exception|StopIteration|BdbQuit|\.error|\.[A-Z][A-Za-z]{1,40})(?::|\r?$)",
+    re.MULTILINE,
+)
 _HEADING = re.compile(r"Traceback \(most recent call last\)")
 _CHAIN = re.compile(r"During handling of the above exception|The above exception was the direct")
 _IGNORED = re.compile(r"Exception ignored |Error in atexit|--- Logging error ---")

@@ -1,0 +1,69 @@
+"""Look closer at a log's end, if the scan found only a vague cause or none."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from gpuimage.diagnose import messages, signatures
+from gpuimage.diagnose.matching import Matches
+from gpuimage.diagnose.sections import Line, Window
+
+# The errors of gcc, Clang, nvcc, gfortran and rustc. OpenCV words those at run time like gcc.
+_DIAGNOSTIC = re.compile(
+    rb"\.(?:cu|cuh|c|cc|cpp|cxx|h|hpp|inl)(?::\d+(?::\d+)?|\(\d+\)): error(?: #[\w-]+)?: (?!\(-)"
+    rb"|error\[E\d{4}\]: "
+)
+_BUILD_FAILED = {"extension-build-failed", "source-not-compiled"}
+_LAST_LINES = 2
+# These close the log of a job, whether it failed or not.
+_CLOSING = re.compile(rb"\s*$|wandb: (?!ERROR)|srun: |(real|user|sys)\s")
+_TASK_FAILED = re.compile(rb"srun: error: [^\n]{1,200}: Exited with exit code")
+
+
+def look(tail: Window, matches: Matches) -> None:
+    fatal = {
+        name: line
+        for name, line in matches.first.items()
+        if signatures.known()[name].severity == "fatal" and not matches.warned[name]
+    }
+    if fatal.keys() & _BUILD_FAILED:
+        _note_compiler(tail, matches)
+    if "framework-bug" in fatal:
+        _note_failed_check(matches)
+    is_minor = all(signatures.known()[name].is_survivable(at.text) for name, at in fatal.items())
+    if is_minor and not matches.last_error:
+        _note_last_lines(tail, matches)
+
+
+def _note_compiler(tail: Window, matches: Matches) -> None:
+    """A compiler's first error tells why a build failed, and the rest often follow from it."""
+    if match := _DIAGNOSTIC.search(tail.text):
+        matches.first["source-not-compiled"] = tail.quote(match.end())
+
+
+def _note_failed_check(matches: Matches) -> None:
+    """Compiled code checks its input in the same words as itself, and may add what is wrong."""
+    line = matches.first["framework-bug"]
+    found = messages.kind(line, b"")
+    if found and not signatures.known()[found[0]].broad:
+        matches.first.setdefault(found[0], line)
+
+
+def _note_last_lines(tail: Window, matches: Matches) -> None:
+    """A program may print why it stops without calling that an error."""
+    has_failed = bool(_TASK_FAILED.search(tail.text))
+    for line in islice(_last_first(tail), _LAST_LINES):
+        if any(each.line == line.line for each in matches.first.values()):
+            return
+        named = messages.kind(line, b"") if has_failed else None
+        if name := messages.as_last_line(line) or (named and named[0]):
+            matches.first.setdefault(name, line)
+            return
+
+
+def _last_first(tail: Window) -> Iterator[Line]:
+    offset = len(tail.text)
+    for line in reversed(tail.text.splitlines(keepends=True)):
+        offset -= len(line)
+        if not _CLOSING.match(line):
+            yield tail.quote(offset)

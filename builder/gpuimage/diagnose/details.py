@@ -1,0 +1,68 @@
+"""Make a finding's cause and fix precise, from what its own line names."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from gpuimage.diagnose.signatures import Signature
+
+_SIZE = r"(\d{1,12}(?:\.\d{1,6})?) ([KMG]iB|bytes)"
+_GIB = {"bytes": 2**-30, "KiB": 2**-20, "MiB": 2**-10, "GiB": 1}
+_OTHERS = 0.3  # a smaller share of the card may be this process's own CUDA context and libraries
+
+
+def advice(kind: Signature, line: str) -> tuple[str, str]:
+    """Return the cause and the fix. They are the kind's own if the line tells no more."""
+    if kind.id == "gpu-out-of-memory":
+        return _memory(line) or (kind.cause, kind.fix)
+    for detail in _details().get(kind.id, ()):
+        if not (match := re.search(detail["when"], line)):
+            continue
+        names = match.groupdict()
+        if "values" in detail:
+            if names["name"] not in detail["values"]:
+                continue
+            names["value"] = detail["values"][names["name"]]
+        cause, fix = (
+            " ".join(detail.get(key, "").split()).format(**names) for key in ("cause", "fix")
+        )
+        return cause or kind.cause, fix or kind.fix
+    return kind.cause, kind.fix
+
+
+@cache
+def _details() -> Mapping[str, list[dict[str, Any]]]:
+    return tomllib.loads(Path(__file__).with_name("details.toml").read_text(encoding="utf-8"))
+
+
+def _memory(line: str) -> tuple[str, str] | None:
+    """Read the figures of PyTorch's message, in its wordings before and since 2.1."""
+    asked = _size(line, "Tried to allocate {}")
+    total = _size(line, "total capaci?ty of {}", "{} total capacity")
+    if asked is None or not total:
+        return None
+    if asked > total:
+        return (
+            f"One tensor needs {asked:.1f} GiB of the GPU's memory, and the whole card has "
+            f"{total:.1f} GiB.",
+            "Print the shapes at that line: a broadcast or a sequence may be far larger than "
+            "meant. Otherwise use a smaller batch, or compute it in pieces.",
+        )
+    free = _size(line, "of which {} is free", "{} free")
+    own = _size(line, "this process has {}", "{} reserved in total")
+    if free is None or own is None or (others := total - free - own) < max(2, _OTHERS * total):
+        return None
+    return (
+        f"The GPU's memory is full, and other processes hold about {others:.0f} of its "
+        f"{total:.0f} GiB.",
+        "See whose they are with nvidia-smi on that node. Use a free card, and give each rank its "
+        "own with torch.cuda.set_device(local_rank).",
+    )
+
+
+def _size(line: str, *wordings: str) -> float | None:
+    matches = (re.search(each.format(_SIZE), line) for each in wordings)
+    return next((float(match[1]) * _GIB[match[2]] for match in matches if match), None)

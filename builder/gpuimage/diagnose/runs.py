@@ -1,0 +1,68 @@
+"""Tell apart the runs of a log to which several were appended."""
+
+import re
+from collections.abc import Iterator
+
+from gpuimage.diagnose import signatures
+from gpuimage.diagnose.ending import progress
+from gpuimage.diagnose.matching import Matches
+
+HEAD = 4096
+"""The bytes at the start of a log that show how its runs begin."""
+_OPENING = 3  # the lines of that which are looked for again
+# nohup, LSF, torchrun, Accelerate and DeepSpeed print these once, before the program starts.
+_STARTS = (
+    rb"nohup: ignoring input",
+    rb"Sender: LSF System",
+    rb"Setting OMP_NUM_THREADS environment variable",
+    rb"The following values were not passed to `accelerate launch`",
+    rb":main\] cmd = ",
+)
+_END = re.compile(
+    rb"(?:, in <module>|SyntaxError|\.py: error: |can't open file |CANCELLED AT |Killed\b"
+    rb"|Segmentation fault|core dumped|exits with return code|Exited with exit code)[^\n]*"
+)
+_SCRIPT = re.compile(rb'(File "(?![^"\n]{0,300}-packages/)[^"\n]{1,300}", line )\d+, in <module>')
+_SCRIPTS = 20
+_DISTINCTIVE = re.compile(rb"(?!\s|.*(Traceback|Error|error))(?=.*[A-Za-z]{3}).{12,300}$")
+
+
+def starts(head: bytes, tail: bytes) -> tuple[int, int]:
+    """Return the offsets in the tail of the last run, and of the last one that failed, or 0.
+
+    A run begins where a launcher's first line or the log's own comes again, after a process ended.
+    """
+    opening = re.compile(b"|".join([*_STARTS, *_opening(head), *_edited(tail)]), re.MULTILINE)
+    last = failed = position = 0
+    while end := _END.search(tail, position):
+        failed = last
+        if not (start := opening.search(tail, end.end())):
+            break
+        last, position = tail.rfind(b"\n", 0, start.start()) + 1, start.end()
+    return last, failed
+
+
+def _opening(head: bytes) -> Iterator[bytes]:
+    """Yield patterns for the log's first lines, with any numbers in place of theirs."""
+    for line in head.splitlines()[:-1][:_OPENING]:
+        if _END.search(line) or b"Traceback" in line:
+            return
+        if _DISTINCTIVE.match(line) and next(progress(line), None) is None:
+            yield b"^" + rb"\d+".join(map(re.escape, re.split(rb"\d+", line)))
+
+
+def _edited(tail: bytes) -> Iterator[bytes]:
+    """Yield patterns for a syntax error in a script that had run, and so was edited since."""
+    for script in sorted(set(_SCRIPT.findall(tail)))[:_SCRIPTS]:
+        yield re.escape(script) + rb"\d+\r?$"
+
+
+def failed_by_itself(run: Matches) -> bool:
+    """Return whether a run has an error that an earlier run's failure does not explain."""
+    kinds = (signatures.known()[name] for name in run.first if not run.warned[name])
+    return any(
+        kind.severity == "fatal"
+        and (kind.ordinary or not kind.symptom)
+        and not (kind.downstream or kind.external or kind.leads_to)
+        for kind in kinds
+    )

@@ -1,0 +1,243 @@
+"""`explain` on how logs end: appended runs, ranks that write at once, builds and last words."""
+
+import pytest
+
+from gpuimage.diagnose import causes
+from gpuimage.diagnose.scan import scan
+
+LIBRARY = "/env/lib/python3.12/site-packages/lib/core.py"
+CHAIN = "\nThe above exception was the direct cause of the following exception:\n\n"
+OOM = "RuntimeError: CUDA out of memory"
+REPORT = "ChildFailedError: \n"
+TASK_FAILED = "srun: error: n1: task 0: Exited with exit code 1\n"
+
+
+def traceback(error, script="a.py", source="work()"):
+    frame = f'  File "{script}", line 1, in <module>\n    {source}'
+    return f"Traceback (most recent call last):\n{frame}\n{error}\n"
+
+
+def findings(log):
+    return causes.explain(scan([log.encode()]), causes.Circumstances()).findings
+
+
+def fatal(log):
+    return [each.id for each in findings(log) if each.severity == "fatal"]
+
+
+@pytest.mark.parametrize(
+    "openings",
+    [
+        ("", "nohup: ignoring input\n"),
+        ("", "[INFO] [runner.py:605:main] cmd = python -u -m deepspeed.launcher.launch\n"),
+        ("Job 41 started on node 7\n", "Job 108 started on node 12\n"),
+    ],
+)
+def test_the_last_run_that_failed_is_explained(openings):
+    first, second = openings
+    log = first + traceback(OOM) + REPORT + second + traceback("KeyError: 'a'") + REPORT
+    for text in (log, log + second):
+        last, earlier = findings(text)
+        assert (last.id, last.severity) == ("missing-key", "fatal")
+        assert earlier.severity == "warning" and "an earlier run" in earlier.cause
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        traceback("FileNotFoundError: best.pt", "evaluate.py"),
+        traceback("RuntimeError: Watchdog caught collective operation timeout"),
+        "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 10:00 ***\n",
+        "",
+    ],
+    ids=["next step", "slow rank", "cancelled", "silent"],
+)
+def test_a_later_start_does_not_hide_the_failure_that_it_suffers_from(later):
+    opening = "Loading the configuration\n"
+    assert fatal(opening + traceback(OOM) + REPORT + opening + later)[0] == "gpu-out-of-memory"
+
+
+def test_a_syntax_error_in_a_script_that_had_run_begins_a_run():
+    edited = '  File "a.py", line 9\n    x y\n      ^\nSyntaxError: invalid syntax\n'
+    assert fatal(traceback(OOM) + REPORT + edited + REPORT) == ["python-syntax"]
+
+
+def test_the_job_is_not_said_to_have_outlived_what_ended_a_run():
+    work = "episode 1\n" * 30
+    assert findings(traceback(OOM) + work)[0].cause.startswith("This ended a run")
+    assert findings(f"{OOM}\n{work}")[0].cause.startswith("The job went on")
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        ("KeyErrorKeyError: : 'a''a'", "missing-key"),
+        ("KeyError    work()\n: 'a'", "missing-key"),
+        ("    SyntaxError^\n: invalid syntax", "python-syntax"),
+        ("NameError  File \"a.py\", line 1, in <module>\n\n: name 'a' is not", "undefined-name"),
+    ],
+)
+def test_an_exception_that_another_rank_wrote_into(error, kind):
+    (finding,) = findings(traceback(error) + REPORT)
+    assert (finding.id, finding.line) == (kind, 4 + error.count("\n"))
+
+
+def test_an_unknown_exception_gives_way_to_the_one_that_it_wraps():
+    log = traceback("KeyError: 'a'") + CHAIN + traceback("lib.StageError: stage 2", LIBRARY)
+    assert [(each.id, each.line) for each in findings(log)] == [("missing-key", 4)]
+    assert fatal(log + "epoch 1\n" * 30) == []
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        ("ValueError: the file a.csv does not exist", "missing-file"),
+        ("ValueError: the rate must not be odd", "own-check-failed"),
+        ("checks.Refused: odd", "own-check-failed"),
+    ],
+)
+def test_a_check_of_the_program_s_own_is_named_by_its_message(error, kind):
+    assert fatal(traceback(error, source="raise Refused(text)")) == [kind]
+
+
+@pytest.mark.parametrize("prefix", ["10:00 - app - INFO - ", "2025-01-01T10:00:00Z ", "E    "])
+def test_an_exception_after_a_prefix(prefix):
+    log = "".join(prefix + line for line in traceback("KeyError: 'a'").splitlines(True))
+    assert fatal(log) == ["missing-key"]
+
+
+def test_an_exception_that_is_not_called_an_error():
+    (finding,) = findings(traceback("_queue.Empty"))
+    assert (finding.id, finding.where.file) == ("timed-out", "a.py")
+
+
+def test_the_message_is_quoted_rather_than_its_statement():
+    message = "Torch not compiled with CUDA enabled"
+    log = traceback(f"AssertionError: {message}", source=f'raise AssertionError("{message}")')
+    assert findings(log)[0].text == f"AssertionError: {message}"
+
+
+def test_a_mistake_in_the_debugger_ends_no_job():
+    log = "(Pdb) *** NameError: name 'a' is not defined\n" + traceback("bdb.BdbQuit")
+    assert fatal(log) == ["waits-for-input"]
+
+
+def test_a_method_of_torch_on_an_array_of_jax_is_no_matter_of_versions():
+    error = "AttributeError: 'jaxlib.xla_extension.ArrayImpl' object has no attribute 'unsqueeze'"
+    assert fatal(traceback(error)) == ["missing-attribute"]
+
+
+@pytest.mark.parametrize(
+    "end",
+    ["ninja: build stopped: subcommand failed.", 'errors detected in the compilation of "a".'],
+)
+def test_a_build_is_explained_by_the_compiler_s_first_error(end):
+    log = (
+        f'a.cu(3): error: identifier "half3" is undefined\na.cu(4): error: expected a ";"\n{end}\n'
+    )
+    (finding,) = findings(log)
+    assert (finding.id, finding.line) == ("source-not-compiled", 1) and "half3" in finding.cause
+
+
+PANIC = "thread 'main' panicked at src/main.rs:4:5:\n{}\nnote: run with `RUST_BACKTRACE=1`\n"
+THROWN = "terminate called after throwing an instance of 'std::exception'\n  what():  {}\nAborted\n"
+
+
+@pytest.mark.parametrize(
+    ("log", "kinds"),
+    [
+        (PANIC.format("index out of bounds: the len is 3 but the index is 5"), ["missing-item"]),
+        (PANIC.format("called `Option::unwrap()` on a `None` value"), ["none-value"]),
+        (PANIC.format("attempt to divide by zero"), ["division-by-zero"]),
+        (PANIC.format('Os { code: 2, message: "No such file or directory" }'), ["missing-file"]),
+        (PANIC.format("odd"), []),
+        (THROWN.format("stoi"), ["bad-conversion"]),
+        (THROWN.format("map::at"), ["missing-key"]),
+        (THROWN.format("vector::_M_range_check: __n (which is 3)"), ["missing-item"]),
+        ("F0101 io.cpp:36] Check failed: fd != -1 File not found: a\n", ["missing-file"]),
+        ("cv2.error: OpenCV(4.8.0) color.cpp:9: error: (-2:Unspecified error)\n", []),
+        ("cv2.error: OpenCV(4.8.0) :-1: error: (-5:Bad argument) in\n", ["wrong-arguments"]),
+    ],
+    ids=lambda value: None if isinstance(value, list) else "log",
+)
+def test_errors_of_compiled_programs(log, kinds):
+    assert fatal(log) == kinds
+
+
+@pytest.mark.parametrize(
+    ("log", "kinds"),
+    [
+        ("Trial 3 stopped: 'NoneType' object has no attribute 'a'\n", ["none-value"]),
+        (
+            "Trial 3 stopped: 'list' object has no attribute 'a'\nwandb: bye\n",
+            ["missing-attribute"],
+        ),
+        ("Trial 3 stopped: 'list' object has no attribute 'a'\n" + "saved\n" * 2, []),
+        ("The folder data does not exist\n", []),
+        (f"The folder data does not exist\n{TASK_FAILED}", ["missing-file"]),
+    ],
+    ids=lambda value: None if isinstance(value, list) else "log",
+)
+def test_a_program_s_last_words(log, kinds):
+    assert fatal(log) == kinds
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Run 'conda init' before 'conda activate'",
+        "job.sh: line 3: module: command not found",
+        "job.sh: line 3: nvcc: command not found",
+        "job.sh: line 3: cd: /a: No such file or directory",
+    ],
+)
+def test_a_failed_set_up_alone_does_not_show_that_the_job_failed(line):
+    (finding,) = findings(f"{line}\n")
+    assert finding.severity == "warning" and "does not show whether" in finding.cause
+    assert fatal(f"{line}\n{TASK_FAILED}") == [finding.id]
+
+
+TRIED = f"{OOM}. Tried to allocate "
+NEW = TRIED + "{} GiB. GPU 0 has a total capacity of 40.00 GiB of which 9.00 MiB is free. "
+OLD = TRIED + "2.00 MiB (GPU 0; 11.00 GiB total capacity; 1.00 MiB free; {} GiB reserved in total"
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (NEW.format("90.00"), "One tensor needs 90.0 GiB"),
+        (NEW.format("1.00") + "this process has 4.00 GiB memory in use", "about 36 of its 40 GiB"),
+        (NEW.format("1.00") + "this process has 39.00 GiB memory in use", "from this program"),
+        (OLD.format("2.00"), "other processes hold about 9"),
+        (OLD.format("9.50"), "from this program"),
+        ("ModuleNotFoundError: No module named 'sklearn'", "install scikit-learn"),
+        ("ModuleNotFoundError: No module named 'src.data'", "the project's own"),
+        ("ModuleNotFoundError: No module named 'datasets'", "no module datasets: its package"),
+        ("TypeError: A.f() got an unexpected keyword argument 'b'", "A.f() was called with b="),
+        ("ImportError: cannot import name 'a' from 'b.c'", "The installed b.c has no a"),
+        ("python: can't open file 'a.py': [Errno 2] No such file", "told to run, a.py"),
+        ("FileNotFoundError: [Errno 2] No such file or directory: '~/a'", "does not expand"),
+        ("FileNotFoundError: [Errno 2] No such file or directory: 'a/{b}'", "a/{b} is not there"),
+        ("IsADirectoryError: [Errno 21] Is a directory: 'a'", "a directory as a file"),
+        ("KeyError: 'rate'", "the key 'rate'"),
+        ("AssertionError: odd rate.", '"odd rate"'),
+        ("bdb.BdbQuit", "at a breakpoint"),
+        ("KeyboardInterrupt", "did not fail by itself"),
+        ("SignalException: Process 7 got signal: 1", "terminal closed, which"),
+        ("ProcessExitedException: process 0 terminated with signal SIGTERM", "told to stop"),
+        ("JOB 7 ON n1 CANCELLED AT 10:00 DUE TO PREEMPTION ***", "was preempted:"),
+        ("JOB 7 ON n1 CANCELLED AT 10:00 DUE TO NODE FAILURE", "one of its nodes"),
+        ("*** JOB 7 ON n1 CANCELLED AT 2024-03-01T10:00:00 ***", "scancel"),
+        ("job.sh: line 3: conda: command not found", "a shell function"),
+        ("job.sh: line 3: torchrun: command not found", "torchrun is not on"),
+        ("a.cpp:1:2: error: ‘b’ was not declared in this scope", "uses b, which"),  # noqa: RUF001
+        ("a.cpp:1:2: error: 'class B' has no member named 'c'", "a member that"),
+        ("a.cpp:1:2: error: no matching function for call to 'b()'", "does not fit"),
+        ("a.h:1:2: error: if constexpr is a C++17 feature", "-std=c++17"),
+        ("a.cpp:1:2: error: expected ';' before 'b'", "a syntax error"),
+        ("error[E0308]: mismatched types\nerror: could not compile `a`", "Rust's compiler"),
+    ],
+)
+def test_the_advice_uses_what_the_line_names(error, words):
+    finding = findings(traceback(error).replace("\nJOB", "\n*** JOB"))[0]
+    assert words in f"{finding.cause} {finding.fix}"
