@@ -31,7 +31,7 @@ def look(tail: Window, matches: Matches) -> None:
     if "framework-bug" in fatal:
         _note_failed_check(matches)
     is_minor = all(signatures.known()[name].is_survivable(at.text) for name, at in fatal.items())
-    if is_minor and not matches.last_error:
+    if is_minor and not (matches.last_error and matches.last_error.where):
         _note_last_lines(tail, matches)
 
 
@@ -51,13 +51,16 @@ def _note_failed_check(matches: Matches) -> None:
 
 def _note_last_lines(tail: Window, matches: Matches) -> None:
     """A program may print why it stops without calling that an error."""
-    has_failed = bool(_TASK_FAILED.search(tail.text))
+    has_failed = not matches.last_error and _TASK_FAILED.search(tail.text)
     for line in islice(_last_first(tail), _LAST_LINES):
         if any(each.line == line.line for each in matches.first.values()):
             return
         named = messages.kind(line, b"") if has_failed else None
         if name := messages.as_last_line(line) or (named and named[0]):
             matches.first.setdefault(name, line)
+            matches.last_error = None
+            return
+        if matches.last_error and matches.last_error.line == line.line:
             return
 
 

@@ -26,7 +26,8 @@ _PYTHON_WARNING = re.compile(rb"\.py:\d+: \w*Warning: ")
 _ERROR = re.compile(
     rb"[A-Za-z](Error|Exception)(: |:?\s*$)|\b(ERROR|FATAL)\b|what\(\):|(^|\d )(Aborted|Killed)\b"
     rb"|\b([Ee]rror|Exception|[Ff]atal) ?: (?!\s*[-+\d.]+(?![\d.]*:))"  # not a metric's value
-    rb"|^KeyboardInterrupt|Traceback \(most recent|' panicked at |ERROR Run \w+ errored: "
+    rb"|(^|\) |\]: )KeyboardInterrupt|Traceback \(most recent"
+    rb"|' panicked at |ERROR Run \w+ errored: "
 )
 # Reports of one word, too common to be phrases. They count only as the log's last error.
 _WHOLE_LINES = {
@@ -35,7 +36,7 @@ _WHOLE_LINES = {
     "KeyboardInterrupt": "told-to-stop",
 }
 # The word may have its rank before it, and an interrupt the rest of a progress bar after it.
-_WORD = re.compile(r"^(?:\[rank\d+\]: )?(KeyboardInterrupt|\w+$).*")
+_WORD = re.compile(r"^(?:\[rank\d+\]: |\(\w+ pid=\d+\) )?(KeyboardInterrupt|\w+$).*")
 _RAISE = re.compile(r"(^|\s)raise [\w.]+\(")
 _OF_OTHER_TASKS = {"rank-stalled", "nccl-failed", "worker-died", "told-to-stop"}
 _PEER_CLOSED = re.compile(
@@ -56,7 +57,7 @@ _AFTERMATH = re.compile(
     rb"|DatasetGenerationError|An error occurred while generating the dataset|make.*\*\*\* \["
     rb"|Worker failed with error|Error in model execution|Capture cuda graph failed|loop has died"
     rb"|Engine core initialization failed|CheckpointException ranks|TaskFailedException"
-    rb"|CancelledError|ZMQError: Operation not supported"
+    rb"|CancelledError|ZMQError: Operation not supported|CellExecutionError"
 )
 
 

@@ -24,10 +24,10 @@ _CUDA = rb"(?<![/\w.-])(?:cuda(?![\d/-])|gpu(?:assert|launch|get|mem|malloc|:\d)
 _FROM_CUDA = _CUDA + _GAP + rb"(?:: +|['\"])"
 # A level below "error", as a word or as the letter before glog's date: W0301 10:00:00.
 # AlphaFold's run_docker.py relays all of its container's output at the level I, and NCCL's WARN is
-# its level for errors.
+# its level for errors. What a program skips or tries again, it has handled too.
 _HANDLED = re.compile(
-    rb"warning|\b(?:info|debug|(?<!nccl )warn)\b[]: ]|\b[iw]\d{4} \d\d:(?![\d:. ]*run_docker\.py)"
-    rb"|(?:^|: )[iw] (?:tensorflow|external)/"
+    rb"warning|\b(?:info|debug|(?<!nccl )warn)\b[]:| ]|\b[iw]\d{4} \d\d:(?![\d:. ]*run_docker\.py)"
+    rb"|(?:^|: )[iw] (?:tensorflow|external)/|^\W*(?:skip|skipping|retrying)\b"
 )
 _LEADS = {"phrases": b"", "raised": _RAISED, "from_cuda": _FROM_CUDA}
 
