@@ -62,6 +62,18 @@ def test_a_syntax_error_in_a_script_that_had_run_begins_a_run():
     assert fatal(traceback(OOM) + REPORT + edited + REPORT) == ["python-syntax"]
 
 
+def test_an_interrupt_does_not_explain_the_next_run_s_failure():
+    log = traceback("KeyboardInterrupt") + "starting\n" * 4 + "Cannot find primary config 'a'\n"
+    assert fatal(log) == ["bad-configuration"]
+
+
+def test_what_a_package_logs_while_it_is_imported_ends_no_job():
+    message = "'NoneType' object has no attribute 'split'"
+    report = traceback(f"AttributeError: {message}", LIBRARY) + "started\n" * 3
+    assert fatal(f"Could not load the native library: {message}\n{report}") == []
+    assert fatal(report + report) == ["package-crashed"]
+
+
 def test_the_job_is_not_said_to_have_outlived_what_ended_a_run():
     work = "episode 1\n" * 30
     assert findings(traceback(OOM) + work)[0].cause.startswith("This ended a run")
@@ -100,7 +112,9 @@ def test_a_check_of_the_program_s_own_is_named_by_its_message(error, kind):
     assert fatal(traceback(error, source="raise Refused(text)")) == [kind]
 
 
-@pytest.mark.parametrize("prefix", ["10:00 - app - INFO - ", "2025-01-01T10:00:00Z ", "E    "])
+@pytest.mark.parametrize(
+    "prefix", ["10:00 - app - INFO - ", "2025-01-01T10:00:00Z ", "E    ", "wandb: ERROR "]
+)
 def test_an_exception_after_a_prefix(prefix):
     log = "".join(prefix + line for line in traceback("KeyError: 'a'").splitlines(True))
     assert fatal(log) == ["missing-key"]
@@ -150,6 +164,7 @@ THROWN = "terminate called after throwing an instance of 'std::exception'\n  wha
         (PANIC.format("called `Option::unwrap()` on a `None` value"), ["none-value"]),
         (PANIC.format("attempt to divide by zero"), ["division-by-zero"]),
         (PANIC.format('Os { code: 2, message: "No such file or directory" }'), ["missing-file"]),
+        (PANIC.replace("' ", "' (7) ").format("ParseIntError { kind: Empty }"), ["bad-conversion"]),
         (PANIC.format("odd"), []),
         (THROWN.format("stoi"), ["bad-conversion"]),
         (THROWN.format("map::at"), ["missing-key"]),

@@ -27,7 +27,7 @@ _ERROR = re.compile(
     rb"[A-Za-z](Error|Exception)(: |:?\s*$)|\b(ERROR|FATAL)\b|what\(\):|(^|\d )(Aborted|Killed)\b"
     rb"|\b([Ee]rror|Exception|[Ff]atal) ?: (?!\s*[-+\d.]+(?![\d.]*:))"  # not a metric's value
     rb"|(^|\) |\]: )KeyboardInterrupt|Traceback \(most recent"
-    rb"|' panicked at |ERROR Run \w+ errored: "
+    rb"|[')] panicked at |ERROR Run \w+ errored: "
 )
 # Reports of one word, too common to be phrases. They count only as the log's last error.
 _WHOLE_LINES = {
@@ -112,6 +112,9 @@ def note_end(tail: Window, matches: Matches) -> None:
             _note_kill(last, tail, matches)
         else:
             matches.first.setdefault(name, last)
+        if name == "told-to-stop" and _fails_later(last, matches):
+            matches.warned[name] += 1
+            matches.uncaught.add(name)
         return
     if raised := exceptions.last_raised(tail.text, _is_consequence):
         _note_raised(raised, tail, matches)
@@ -124,6 +127,15 @@ def note_end(tail: Window, matches: Matches) -> None:
     if raised and matches.last_error and not has_cause(matches):
         _note_origin(raised, tail, matches)
     closer.look(tail, matches)
+
+
+def _fails_later(interrupt: Line, matches: Matches) -> bool:
+    """Return whether the program was started again after an interrupt, and then failed."""
+    return any(
+        at.line > interrupt.line + _LAST_WORDS and signatures.known()[name].stands_alone
+        for name, at in matches.first.items()
+        if not matches.warned[name]
+    )
 
 
 def _note_origin(raised: Raised, tail: Window, matches: Matches) -> None:

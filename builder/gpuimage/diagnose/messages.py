@@ -13,7 +13,8 @@ from gpuimage.diagnose.tracebacks import REACH
 
 _METRIC = re.compile(rb"error: -?\d+\.\d")
 _INTRODUCES = re.compile(
-    r":$|validation errors? for \w+$|root error\(s\) found|encountered when calling |' panicked at "
+    r":$|validation errors? for \w+$|root error\(s\) found|encountered when calling "
+    r"|[')] panicked at "
 )
 _CONTINUED = 3  # the lines below an error's own that are read as its message
 _NODE = b"[[{{node "  # TensorFlow puts this below the message, and a stack above it

@@ -59,10 +59,4 @@ def _edited(tail: bytes) -> Iterator[bytes]:
 
 def failed_by_itself(run: Matches) -> bool:
     """Return whether a run has an error that an earlier run's failure does not explain."""
-    kinds = (signatures.known()[name] for name in run.first if not run.warned[name])
-    return any(
-        kind.severity == "fatal"
-        and (kind.ordinary or not kind.symptom)
-        and not (kind.downstream or kind.external or kind.leads_to)
-        for kind in kinds
-    )
+    return any(signatures.known()[name].stands_alone for name in run.first if not run.warned[name])

@@ -102,6 +102,12 @@ class Signature:
     replaces: str | None = None
     origin: str = "own"
 
+    @property
+    def stands_alone(self) -> bool:
+        """It can end a run by itself, and an earlier run's failure does not explain it."""
+        is_cause = self.severity == "fatal" and (self.ordinary or not self.symptom)
+        return is_cause and not (self.downstream or self.external or self.leads_to)
+
     def is_survivable(self, line: str) -> bool:
         return any(phrase.is_in(line.lower().encode()) for phrase in self.survivable)
 

@@ -20,7 +20,7 @@ _FRAMES = (
 _ARROW = re.compile(r"^-*> *(\d{1,9}) ")  # IPython's mark on the line that ran
 _WRAPPED = re.compile(r"(?<=\S) │\r?\n│ (?=\S)".encode())  # Rich folds a long path into its box
 _EXCEPTION = re.compile(
-    r"(?:^|(?<=[]:)|-] )|(?<=\])|(?<=\dZ ))(?:[a-z_]\w*\.)*"
+    r"(?:^|(?<=[]:)|-] )|(?<=\])|(?<=\dZ )|(?<=ERROR ))(?:[a-z_]\w*\.)*"
     r"(?:(?:_?[A-Z]\w*)?(?:Error|Exception)|StopIteration|BdbQuit|KeyboardInterrupt)(?:: .*|:?$)"
     r"|(?<=  )[A-Z]\w*Error: .*"  # TensorFlow and pytest indent it
     r"|(?:^|(?<=\]: ))(?:[a-z_]\w*\.)+(?:error|[A-Z][a-z]\w*)(?:: .*|$)"  # such as queue.Empty
@@ -95,7 +95,8 @@ class Traceback:
     is_caught: bool
     """The program printed it. It may have ended for it all the same."""
     is_ignored: bool
-    """Python went on: it is from a destructor, a clean-up, `logging` or a thread of wandb."""
+    """Python went on: it is from a destructor, a clean-up, `logging`, a thread of wandb, or a
+    package that logged it while it was imported."""
     is_chained: bool
     """It was raised while the exception above it was handled."""
 
@@ -179,9 +180,18 @@ def above(text: bytes, line: bytes) -> Traceback | None:
         is_caught=has_heading and top.function not in _OUTERMOST,
         is_ignored=any(map(_IGNORED.search, preamble[:2]))
         or (has_heading and top.function in _OPTIONAL)
+        or (bool(top.package) and top.function == "<module>" and _is_logged(line, preamble))
         or frames[0].file.endswith("/resource_tracker.py")
         or (top.function == "_bootstrap_inner" and not place and "wandb" in packages),
         is_chained=any(map(_CHAIN.search, preamble[:2])),
+    )
+
+
+def _is_logged(line: bytes, preamble: list[str]) -> bool:
+    """Return whether the line above the heading has the message, as a handler's own line does."""
+    message = line.decode(errors="replace").partition("Error: ")[2].strip()
+    return bool(message) and any(
+        each.endswith(message) and not _EXCEPTION.search(each) for each in preamble[1:2]
     )
 
 
