@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from gpuimage.spec import recipe_files
 from support.binaries import Environment, fatbin, library, write
 from support.cli import need
 
@@ -91,3 +92,15 @@ def test_a_program_that_nvcc_built_needs_its_cudas_driver(gpuimage, conda_progra
     target = ("--gpu", "m60", "--gpu", "a100", "--driver")
     assert [r[0] for r in results(gpuimage, "a.out", 1, (*target, "535"))] == ["fails", "runs"]
     assert "CUDA 12.9" in results(gpuimage, "a.out", 1, (*target, "470"))[1][1]
+
+
+def test_a_lock_is_judged_by_its_path(gpuimage):
+    recipe = recipe_files.locate("torch-cuda11.7")
+    lock = gpuimage.directory / "gpuimage.lock"
+    shutil.copy(recipe.with_suffix(".lock"), lock)
+    target = ("--gpu", "a100", "--gpu", "h100", "--driver", "535")
+    assert [each[0] for each in results(gpuimage, lock.name, 1, target)] == ["runs", "fails"]
+    changed = write(gpuimage.directory, {"gpuimage.toml": 'pip = ["numpy"]\n'})
+    assert gpuimage.json("check", changed / lock.name, *target, status=1)["stale"]
+    lock.write_text("version = 1\n[[package]]\n")
+    assert "another tool's" in gpuimage("check", lock.name, *target, status=1).stderr

@@ -14,7 +14,7 @@ from gpuimage.api.lookup import Choice, NoImage
 from gpuimage.api.results import GpuResult
 from gpuimage.compat.verdict import Gpu, Verdict, judge
 from gpuimage.host import console
-from gpuimage.host.errors import UsageError
+from gpuimage.host.errors import Error, UsageError
 from gpuimage.image import store
 from gpuimage.image.reference import kind_of
 from gpuimage.launch import driver as drivers
@@ -22,6 +22,7 @@ from gpuimage.spec import lock as locks
 from gpuimage.spec import recipe as recipes
 from gpuimage.spec import recipe_files
 from gpuimage.spec import site as sites
+from gpuimage.spec.document import NewerFormat, read_text
 from gpuimage.spec.site import Site
 
 
@@ -66,6 +67,8 @@ def _local_gpus() -> list[Gpu]:
 def _subject(reference: str | None, site: Site) -> _Subject:
     if reference and kind_of(reference) == "registry":
         return _in_registry(reference, site)
+    if reference and reference.endswith(".lock") and os.path.isfile(reference):
+        return _of_lock_file(Path(reference))
     if reference and (subject := _of_environment(reference, site)):
         return subject
     try:
@@ -73,6 +76,7 @@ def _subject(reference: str | None, site: Site) -> _Subject:
     except NoImage:
         recipe = _recipe(reference)
         if recipe and (lock := locks.load(locks.path_for(recipe))):
+            console.say("it is not built yet, so this goes by its lock and not by its binaries")
             return _of_lock(recipe, lock)
         raise
     return _of_image(choice, site)
@@ -107,8 +111,20 @@ def _of_image(choice: Choice, site: Site) -> _Subject:
     return _Subject(partial(judge, foreign.manifest_of(image, site).needs))
 
 
+def _of_lock_file(path: Path) -> _Subject:
+    try:
+        lock = locks.parse(read_text(path), str(path))
+    except NewerFormat:
+        raise
+    except Error as error:
+        hint = "give a lock that gpuimage wrote; for another tool's, the environment that it made"
+        raise Error(error.message, hint) from None
+    console.say("this goes by the lock and not by an image's binaries")
+    recipe = path.with_suffix(".toml")
+    return _of_lock(recipe, lock) if recipe.is_file() else _Subject(partial(judge, lock.needs))
+
+
 def _of_lock(recipe: Path, lock: locks.Lock) -> _Subject:
-    console.say("it is not built yet, so this goes by its lock and not by its binaries")
     if stale := lock.recipe != recipes.load(recipe).digest:
         console.warn(f"{recipe} has changed since it was locked", "lock it again: gpuimage lock")
     return _Subject(partial(judge, lock.needs), stale)
