@@ -13,6 +13,7 @@ from gpuimage.compat.binaries import Scan
 from gpuimage.compat.needs import normalised
 from gpuimage.convert import (
     hidden_driver,
+    imports,
     inventory,
     libdevice,
     search_paths,
@@ -97,8 +98,10 @@ def _read_layout(layout: Layout, name: str) -> Manifest:
             names += [path, real]
             binaries.add(scan, _ROOT, real, always=True)
     manifest = unsearched.noted(_describe(names, scan, name), names, scan, layout)
-    unmet = libdevice.unmet(manifest, layout) + triton_launcher.unmet_in_environment(
-        manifest, layout
+    unmet = (
+        *libdevice.unmet(manifest, layout),
+        *triton_launcher.unmet_in_environment(manifest, layout),
+        *imports.unmet(layout.sites, names, scan),
     )
     return hidden_driver.noted(manifest._replace(code=manifest.code + unmet))
 

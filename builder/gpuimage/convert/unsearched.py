@@ -13,7 +13,7 @@ from pathlib import Path
 from gpuimage.compat import grouping
 from gpuimage.compat.binaries import Scan
 from gpuimage.compat.needs import GpuCode
-from gpuimage.convert import inventory, search_paths
+from gpuimage.convert import inventory, search_paths, unreachable
 from gpuimage.convert.search_paths import Layout
 from gpuimage.image.manifest import Manifest
 
@@ -27,7 +27,9 @@ def noted(manifest: Manifest, names: Sequence[str], scan: Scan, layout: Layout) 
     """Return the manifest with what its packages overlook."""
     if any(map(_EXPORT.search, search_paths.activation_scripts(layout))):
         return manifest
-    stubs = dict.fromkeys(_cudnn_stubs(names, scan, layout))
+    stubs = dict.fromkeys(
+        (*_cudnn_stubs(names, scan, layout), *unreachable.unmet(names, scan, layout))
+    )
     return _tensorflow(manifest._replace(code=(*manifest.code, *stubs)), names, scan, layout)
 
 

@@ -1,0 +1,132 @@
+"""Find GPU packages whose import would fail on a name that another package's release lacks.
+
+Only statements that always run are followed, and nothing is run. Sources: the wheels behind
+Luoyadan/CRB-active-3Ddet#7, Qiskit/qiskit-aer#2336 and unslothai/unsloth#3025.
+"""
+
+import ast
+import re
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from gpuimage.compat import owners
+from gpuimage.compat.binaries import Scan
+from gpuimage.compat.grouping import part_name
+from gpuimage.compat.needs import GpuCode
+from gpuimage.convert.modules import Module, Modules, absolute
+
+_MOST_MODULES = 1200
+_SOMETIMES_RUN = (ast.Lambda, ast.IfExp, ast.BoolOp, ast.GeneratorExp)
+_TOP = re.compile(r"-packages/(?!(?:test|example|doc|script|tool|benchmark)s?/)(\w+)/__init__\.py$")
+_TOO_LARGE = ("torch", "torchgen", "functorch", "tensorflow")
+
+_Use = tuple[str, bool]
+"""A dotted name, and whether a statement imports it or only reads it as an attribute."""
+
+
+def unmet(sites: Sequence[Path], names: Sequence[str], scan: Scan) -> Iterator[GpuCode]:
+    """Yield a part for each package that fails."""
+    modules, packages = Modules(sites), _gpu_packages(names, scan)
+    waiting, seen = deque(sorted(packages)), set(packages)
+    read: list[str] = []
+    lacking: dict[str, list[str]] = {}
+    while waiting and len(read) < _MOST_MODULES:
+        if not (module := modules.find(dotted := waiting.popleft())):
+            continue
+        read.append(module.path)
+        owner = packages[dotted.partition(".")[0]]
+        for name, is_import in _uses(dotted, module):
+            top = name.partition(".")[0]
+            if top in sys.stdlib_module_names:
+                continue
+            if packages.get(top) != owner and (gap := _gap(modules, name, is_import)):
+                lacking.setdefault(owner, []).append(gap)
+            elif top in packages and is_import:
+                new = [each for each in _prefixes(name) if each not in seen]
+                seen.update(new)
+                waiting += new
+    sources = [owners.read_text(Path(path)) for path in read] if lacking else []
+    for owner, gaps in sorted(lacking.items()):
+        if gap := next((each for each in gaps if not _is_supplied(each, sources)), None):
+            why = f"{gap}, which importing it needs and the installed {gap.partition('.')[0]} omits"
+            yield GpuCode(f"{owner} (import)", (), optional=True, lacks=(why,))
+
+
+def _gpu_packages(names: Sequence[str], scan: Scan) -> dict[str, str]:
+    """Return the owner of each import package that has GPU code, or requires a package that has."""
+    with_kernels = {each.package for each in scan.binaries.values() if each.code.targets}
+    if not with_kernels:
+        return {}
+    with_kernels |= {"jax"} if any(part_name(path) == "jax" for path in scan.binaries) else set()
+    with_kernels |= {"torch", "pytorch"} if "libtorch" in with_kernels else set()
+    tops = {n: m[1] for n in names if n.endswith("/__init__.py") and (m := _TOP.search(n))}
+    return {
+        tops[path]: owner.name
+        for owner in owners.find(Path("/"), names, tops)
+        if not with_kernels.isdisjoint((owner.name, *owner.requires)) and owner.name.isprintable()
+        for path in owner.files
+        if tops[path] not in _TOO_LARGE
+    }
+
+
+def _uses(dotted: str, module: Module) -> Iterator[_Use]:
+    """Yield what a module's top level takes from others."""
+    aliases: dict[str, str] = {}
+    for node in module.statements or ():
+        if isinstance(node, ast.Import):
+            for each in node.names:
+                top = each.name.partition(".")[0]
+                aliases[each.asname or top] = each.name if each.asname else top
+                yield each.name, True
+        elif isinstance(node, ast.ImportFrom):
+            source = absolute(node, dotted, module)
+            for each in node.names:
+                aliases.pop(each.asname or each.name, None)
+                yield source if each.name == "*" else f"{source}.{each.name}", True
+        elif isinstance(node, ast.Assign | ast.AnnAssign | ast.Expr) and node.value:
+            yield from ((name, False) for name in _attributes(node.value, aliases))
+            targets = node.targets if isinstance(node, ast.Assign) else ()
+            for target in (each for each in targets if isinstance(each, ast.Name)):
+                aliases.pop(target.id, None)
+
+
+def _attributes(expression: ast.AST, aliases: Mapping[str, str]) -> Iterator[str]:
+    waiting = [expression]
+    while waiting:
+        node, names = waiting.pop(), list[str]()
+        while isinstance(node, ast.Attribute):
+            names.insert(0, node.attr)
+            node = node.value
+        if names and isinstance(node, ast.Name) and node.id in aliases:
+            yield ".".join([aliases[node.id], *names])
+        elif not isinstance(node, _SOMETIMES_RUN):
+            waiting += ast.iter_child_nodes(node)
+
+
+def _gap(modules: Modules, name: str, is_import: bool) -> str | None:
+    """Return the first part of a dotted name that is certainly absent."""
+    for prefix in _prefixes(name)[1:]:
+        parent, _, last = prefix.rpartition(".")
+        if modules.lacks(parent, last):
+            return prefix
+        above = modules.find(parent)
+        # `from .x import x` puts a function in the place of its module.
+        if not is_import and above and last in (above.names or ()) and parent != "torch":
+            return None
+    return None
+
+
+def _prefixes(dotted: str) -> list[str]:
+    parts = dotted.split(".")
+    return [".".join(parts[: count + 1]) for count in range(len(parts))]
+
+
+def _is_supplied(gap: str, sources: Iterable[str]) -> bool:
+    """Packages patch a name into one that lacks it, by assignment or through a string."""
+    last = gap.rpartition(".")[2]
+    patch = re.compile(
+        rf"\.{last} *=(?!=)|(setattr\(|modules\b)[^\n]*['\".]{last}['\"]|['\"]{re.escape(gap)}['\"]"
+    )
+    return any(last in text and patch.search(text) for text in sources)

@@ -1,0 +1,161 @@
+"""Tell from its source which names a Python module has. In doubt, it has them all."""
+
+import ast
+import os
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
+from pathlib import Path
+
+from gpuimage.compat.owners import read_text
+
+_COMMENT_OR_STRING = re.compile(
+    r"#.*"
+    r'|"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"""'
+    r"|'''(?:[^'\\]++|\\[\s\S]|'(?!''))*+'''"
+    r'|"(?:[^"\\\n]++|\\[\s\S])*+"'
+    r"|'(?:[^'\\\n]++|\\[\s\S])*+'"
+)
+_BODY = r".*+(?:\n(?:[ \t)\]].*+|(?=\n)))*+"
+_DEFINITION = re.compile(rf"\n(?:async +)?(?:def|class) +(\w+){_BODY}")
+_DECORATOR = re.compile(rf"\n@{_BODY}")
+_MAKES_NAMES = re.compile(
+    r"\b(globals|locals|vars)\(\)|\bexec\(|sys\.modules|meta_path|__path__|(?<!\.)__dict__"
+    r"|^__getattr__\b|^ *def __getattr__\((?!self|cls)|^\S.*\b__getattr__\b|^\S.*[(, ]__name__[,)]"
+    r"|^ +__getattr__\b",
+    re.M,
+)
+_HARMLESS = re.compile(r"\b\w*[lL]ogger\(__name__\)")
+_GLOBAL = re.compile(r"^ +global +([\w, ]+)", re.M)
+# torch's top level comes from its extension, and these files name all of it.
+_TORCH_NAMES = ("__init__.py", "functional.py", "_C/__init__.pyi", "_C/_VariableFunctions.pyi")
+_LARGEST_SOURCE = 1 << 20
+
+
+class Module:
+    """A file or a namespace's directory. Only Python source has statements and known names."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.is_package = path.endswith("/__init__.py")
+
+    @cached_property
+    def statements(self) -> Sequence[ast.stmt] | None:
+        """Return the top level, with functions and classes cut to their names, for speed."""
+        if self._code is None:
+            return None
+        outline = _DEFINITION.sub(r"\n\1 = None", _DECORATOR.sub("", self._code))
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return ast.parse(outline).body
+        except (MemoryError, RecursionError, SyntaxError, ValueError):
+            return None
+
+    @cached_property
+    def names(self) -> frozenset[str] | None:
+        """Return what it defines, or None if it may define more as it runs."""
+        code = _HARMLESS.sub("", self._code or "")
+        if self.statements is None or _MAKES_NAMES.search(code):
+            return None
+        declared = re.findall(r"\w+", " ".join(_GLOBAL.findall(code)))
+        return frozenset((*declared, *_bound(self.statements)))
+
+    @cached_property
+    def _code(self) -> str | None:
+        """Return the source without comments, and with its strings emptied."""
+        if not self.path.endswith(".py") or not os.access(self.path, os.R_OK):
+            return None
+        if len(source := read_text(Path(self.path))) > _LARGEST_SOURCE:
+            return None
+        return "\n" + _COMMENT_OR_STRING.sub(_blank, source.replace("\r\n", "\n"))
+
+
+class Modules:
+    """The modules of some directories of packages, which are given in import order."""
+
+    def __init__(self, sites: Sequence[Path]) -> None:
+        self._sites = tuple(map(str, sites))
+        self.find = cache(self._find)
+        self._entries = cache(_entries)
+        self._torch_names = cache(self._read_torch_names)
+
+    def lacks(self, dotted: str, name: str, seen: frozenset[str] = frozenset()) -> bool:
+        """Tell whether a module certainly has no such attribute and no such submodule."""
+        module = self.find(dotted)
+        if module is None or name.startswith("__") or self.find(f"{dotted}.{name}"):
+            return False
+        if dotted == "torch":
+            return bool(known := self._torch_names(module.path)) and name not in known
+        if module.names is None or name in module.names:
+            return False
+        starred = {
+            absolute(node, dotted, module)
+            for node in _nodes(module.statements or ())
+            if isinstance(node, ast.ImportFrom) and node.names[0].name == "*"
+        }
+        return all(self.lacks(each, name, seen | {dotted}) for each in starred - seen)
+
+    def _find(self, dotted: str) -> Module | None:
+        parent, _, name = dotted.rpartition(".")
+        places = self._sites
+        if parent:
+            if not (above := self.find(parent)):
+                return None
+            is_namespace = os.path.isdir(above.path)
+            if not above.is_package and not is_namespace:
+                return None
+            portions = tuple(os.path.join(site, *parent.split(".")) for site in places)
+            places = portions if is_namespace else (os.path.dirname(above.path),)
+        namespace = None
+        for place in places:
+            path, files = f"{place}/{name}", self._entries(place).get(name, ())
+            if name in files and os.path.isfile(f"{path}/__init__.py"):
+                return Module(f"{path}/__init__.py")
+            if compiled := [each for each in files if each.endswith((".so", ".pyc"))]:
+                return Module(f"{place}/{compiled[0]}")
+            if f"{name}.py" in files:
+                return Module(f"{path}.py")
+            if name in files:
+                namespace = namespace or Module(path)
+        return namespace
+
+    def _read_torch_names(self, init: str) -> frozenset[str]:
+        texts = [read_text(Path(init).parent / each) for each in _TORCH_NAMES]
+        return frozenset(re.findall(r"\w+", "\n".join(texts)) if all(texts) else ())
+
+
+def absolute(node: ast.ImportFrom, dotted: str, module: Module) -> str:
+    """Return the module that a `from` statement of the module `dotted` names."""
+    if not node.level:
+        return node.module or ""
+    package = dotted.rsplit(".", node.level - module.is_package)[0]
+    return f"{package}.{node.module}" if node.module else package
+
+
+def _entries(directory: str) -> dict[str, list[str]]:
+    by_stem: dict[str, list[str]] = {}
+    try:
+        for name in sorted(os.listdir(directory)):
+            by_stem.setdefault(name.partition(".")[0], []).append(name)
+    except OSError:
+        pass
+    return by_stem
+
+
+def _blank(match: re.Match[str]) -> str:
+    return "" if match[0].startswith("#") else '""'
+
+
+def _nodes(statements: Sequence[ast.stmt]) -> Iterator[ast.AST]:
+    return (node for statement in statements for node in ast.walk(statement))
+
+
+def _bound(statements: Sequence[ast.stmt]) -> Iterator[str]:
+    for node in _nodes(statements):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+        elif isinstance(node, ast.alias):
+            yield node.asname or node.name.partition(".")[0]
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield node.name
