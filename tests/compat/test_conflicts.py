@@ -11,7 +11,7 @@ from gpuimage.compat.binaries import Scan
 from gpuimage.compat.verdict import judge
 from gpuimage.convert import environment, libdevice
 from gpuimage.image import manifest, parts
-from support.binaries import Environment, library, wheel_files, write
+from support.binaries import Environment, fatbin, library, wheel_files, write
 
 
 @pytest.fixture
@@ -242,3 +242,20 @@ def test_what_is_lacking_survives_a_parts_notes(env):
     assert Scan.from_notes([json.loads(json.dumps(scan.to_notes()))]) == scan
     remarks = [each.name for each in survey.summarise(scan).code if each.is_remark]
     assert remarks == ["codec (CUDA)", "torch (triton)"]
+
+
+def test_an_overwrite_is_named_beside_another_failure(env):
+    provider = library("sm80", needs=("libcublas.so.12",))
+    install(env, "onnxruntime-gpu", {"ort/state.so": library(), "ort/cuda.so": provider})
+    install(env, "onnxruntime", {"ort/state.so": library() + b"for the CPU"})
+    found = verdict(env.prefix)
+    assert found.fails and "libcublas.so.12" in found.reasons[0]
+    assert "which onnxruntime has overwritten" in found.reasons[-1]
+
+
+def test_the_cudnn_of_jax_goes_by_its_plugin(env):
+    """jax-ml/jax#22416: the plugin of 0.4.30 opens cuDNN 9, although jaxlib 0.4.28 had 8."""
+    env.pip("jaxlib", "0.4.28")
+    code = library(section=fatbin("sm80", cuda=123))
+    env.pip("jax-cuda12-plugin", "0.4.30", {"jax_cuda12_plugin/_linalg.so": code})
+    assert "libcudnn.so.9" in environment.read(env.prefix).missing

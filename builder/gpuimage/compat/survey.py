@@ -107,7 +107,7 @@ def _unmet(
     return list(plugins.unmet(unframed, usable, judged | broken)) + [
         GpuCode(name, (), optional=True, lacks=(lacking,))
         for name, lacking in scan.conflicts.items()
-        if name.partition(" (")[0] not in broken
+        if name.partition(" (")[0] not in broken or name.endswith(" (files)")
     ]
 
 

@@ -84,7 +84,8 @@ def on_forward_driver(driver: ForwardDriver | None, gpu: Gpu) -> Gpu:
 def _judge(needs: Needs, gpu: Gpu) -> Verdict:
     """Return the worst finding's outcome, with the reasons of all findings that are as bad.
 
-    A verdict that fails has no limits, since nothing starts.
+    A verdict that fails has no limits, since nothing starts. An overwritten package is then a
+    reason, because mending the others would leave it on the CPU.
     """
     found = list(_findings(needs, gpu))
     findings = [each for each in found if not isinstance(each, Limit)] or [_NO_GPU_CODE]
@@ -94,6 +95,8 @@ def _judge(needs: Needs, gpu: Gpu) -> Verdict:
     for each in found:
         if isinstance(each, Limit) and worst != "fails":
             limits.setdefault(normalised(each.feature), each)
+        elif isinstance(each, Limit) and each.feature.endswith(" (files)"):
+            reasons[each.reason] = None
     return Verdict(gpu, worst, tuple(reasons), tuple(limits.values()))
 
 
@@ -135,7 +138,7 @@ def _findings(needs: Needs, gpu: Gpu) -> Iterator[_Finding | Limit]:
     # OpenMM, for one, has no GPU code of its own and no CUDA runtime, only NVRTC.
     cuda = needs.cuda or installed.tool(needs, "nvrtc")
     if cuda is None and not needs.code:
-        yield _NO_GPU_CODE
+        yield _without_cuda(needs)
         return
     if cuda:
         yield _driver_finding(cuda, gpu.driver)
@@ -150,6 +153,13 @@ def _findings(needs: Needs, gpu: Gpu) -> Iterator[_Finding | Limit]:
         yield from _support_findings("CUDA", cuda, gpu.capability)
     yield from _fault_findings(needs, gpu.name, gpu.capability, gpu.driver)
     yield from _code_findings(needs, gpu.capability, gpu.driver)
+
+
+def _without_cuda(needs: Needs) -> _Finding:
+    for name in filter(needs.packages.__contains__, ("numba-cuda", "pycuda")):
+        toolkit = "the node's CUDA toolkit, which must exist, know the card and suit the driver"
+        return "unknown", f"{name} compiles its kernels with {toolkit}"
+    return _NO_GPU_CODE
 
 
 def _machine_findings(machine: str | None, gpu: Gpu) -> Iterator[_Finding]:

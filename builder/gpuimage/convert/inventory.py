@@ -26,6 +26,7 @@ _OPENED = {
     "jax": ("cudart", "cublas", "cufft", "cusolver", "cusparse"),
     "cupy": ("nvrtc",),
 }
+_JAX_PLUGIN = re.compile(r"jax-cuda\d+-plugin")
 _FALL_BACK_TO_CPU = ("tensorflow", "jax")
 _BINARY_PACKAGES = {
     "tensorflow": r"tensorflow(-cpu|-base)?",
@@ -220,8 +221,11 @@ def _cudnn_of(framework: str, manifest: Manifest, cuda: str) -> str | None:
     )
     if framework == "cupy" or from_conda or framework not in manifest.frameworks:
         return None
-    row = facts.row_for(framework, manifest.frameworks[framework])
-    is_known = versions.at_least(manifest.frameworks[framework], next(iter(row.values())))
+    # JAX's plugin opens it, and may be of another release than jaxlib.
+    own = (p["version"] for p in manifest.packages if _JAX_PLUGIN.fullmatch(p["name"]))
+    release = (framework == "jax" and next(own, None)) or manifest.frameworks[framework]
+    row = facts.row_for(framework, release)
+    is_known = versions.at_least(release, next(iter(row.values())))
     return (
         row["cudnn"] if is_known and versions.major(cuda) <= versions.major(row["cuda"]) else None
     )

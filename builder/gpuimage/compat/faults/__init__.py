@@ -12,6 +12,7 @@ def find(needs: Needs, model: str, capability: str, driver: str | None) -> Itera
     """Yield what is known to go wrong on this card, and with this driver if one is given."""
     frameworks = installed.frameworks(needs)
     yield from listed.find(needs, frameworks, model, capability, driver)
+    yield from listed.pairs(needs)
     if version := frameworks.get("torch"):
         yield from torch.find(needs, version, capability, driver)
     yield from xla.find(needs, frameworks, capability, driver)

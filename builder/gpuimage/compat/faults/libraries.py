@@ -12,6 +12,7 @@ def find(needs: Needs, capability: str, driver: str | None) -> Iterator[Fault]:
     yield from _hidden_libraries(needs)
     if "flashinfer-python" in needs.packages:
         yield from _flashinfer(needs)
+    yield from _transformer_engine(needs)
     if "xgboost" in needs.packages:
         yield from _xgboost(needs, driver)
     if "julia" in needs.packages:
@@ -38,6 +39,23 @@ def _flashinfer(needs: Needs) -> Iterator[Fault]:
         if other != own and not (name == "flashinfer-jit-cache" and other.startswith(own)):
             reason = f"importing flashinfer {own} refuses {name} {other}: they must be the same"
             yield Fault("flashinfer", reason)
+
+
+def _transformer_engine(needs: Needs) -> Iterator[Fault]:
+    """PyPI's comes in three packages. Source: pytorch/__init__.py in the wheel of 1.13.0."""
+    core = needs.packages.get("transformer-engine-cu12") or needs.packages.get(
+        "transformer-engine-cu13"
+    )
+    if not core:
+        return
+    names = [f"transformer-engine-{each}" for each in ("torch", "jax") if each in needs.packages]
+    found = {name: needs.packages[name] for name in names if name in needs.packages}
+    if names and not found:  # NVIDIA/TransformerEngine#1541
+        yield Fault("transformer-engine", f"it lacks {names[0]}, its extension for the framework")
+    for name, version in found.items():
+        if numbers(version) != numbers(core):
+            reason = f"importing it refuses {name} {version} beside its core {core}"
+            yield Fault("transformer-engine", f"{reason}: they must be the same")
 
 
 def _xgboost(needs: Needs, driver: str | None) -> Iterator[Fault]:

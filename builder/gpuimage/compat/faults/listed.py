@@ -1,4 +1,4 @@
-"""The faults that a row of `data/faults.csv` can state: by release, card and driver."""
+"""The faults that a row of a table can state: by release, card and driver."""
 
 from collections.abc import Iterator, Mapping
 
@@ -48,6 +48,21 @@ def find(
                 yield Fault(name, reason, "unusable" if effect == "unusable" else "doubtful")
             else:
                 yield Fault(effect, reason)
+
+
+def pairs(needs: Needs) -> Iterator[Fault]:
+    """Yield the faults of `data/pairs.csv`."""
+    for row in facts.table("pairs"):
+        name, other = row["package"], row["other"]
+        own, beside = needs.packages.get(name), needs.packages.get(other)
+        if (
+            own
+            and beside
+            and _within(own, row["since"], row["before"])
+            and _within(beside, row["other_since"], row["other_before"])
+        ):
+            reason = f"{name} {own} fails beside {other} {beside}: {row['reason']}"
+            yield Fault(f"{name} ({other})", reason)
 
 
 def _is_from_pypi(needs: Needs, tensorflow: str) -> bool:

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from gpuimage.compat import drivers, facts, installed
 from gpuimage.compat.faults.fault import Fault, compiles_for
 from gpuimage.compat.needs import Needs
-from gpuimage.compat.versions import at_least, major, series
+from gpuimage.compat.versions import at_least, major, numbers, series
 
 
 def find(needs: Needs, torch: str, capability: str, driver: str | None) -> Iterator[Fault]:
     yield from _torch_compile(needs, torch, capability, driver)
     yield from _torch_nvrtc(needs, torch, capability)
+    yield from _pruned_libraries(needs, torch, capability)
     yield from _for_one_cuda(needs)
     yield from _early_bitsandbytes(needs)
     yield from _compiled_in_the_job(needs, capability)
@@ -55,6 +56,18 @@ def _torch_nvrtc(needs: Needs, torch: str, capability: str) -> Iterator[Fault]:
             f"NVRTC {nvrtc} does not know {capability}, so the operators that torch compiles on "
             "first use fail (prod, special functions, TorchScript fusion)",
         )
+
+
+def _pruned_libraries(needs: Needs, torch: str, capability: str) -> Iterator[Fault]:
+    """The wheels of 1.8 hold a cuBLAS and cuDNN that were cut down to torch's own targets."""
+    if "pytorch" in needs.packages:  # conda's links NVIDIA's own
+        return
+    release, cuda = numbers(torch), series(needs.cuda or "0")
+    if (release, cuda, capability) == ((1, 8, 0), "10.2", "7.5"):  # pytorch#53336 and #53896
+        reason = "torch 1.8.0 for CUDA 10.2 cannot start cuBLAS or cuDNN on Turing; 1.8.1 can"
+        yield Fault("torch", reason, "unusable")
+    elif (release, cuda, major(capability)) == ((1, 8, 1), "11.1", 6):  # pytorch#56747
+        yield Fault("cuBLAS", "torch 1.8.1 for CUDA 11.1 has some products that fail on Pascal")
 
 
 def _for_one_cuda(needs: Needs) -> Iterator[Fault]:

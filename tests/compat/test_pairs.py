@@ -1,0 +1,55 @@
+"""Releases that fail beside certain others, with their nearest neighbours that work."""
+
+import pytest
+
+from gpuimage.compat import models
+from gpuimage.compat.needs import GpuCode, Needs
+from gpuimage.compat.verdict import judge
+
+TORCH = (GpuCode("torch", ("6.0", "7.0", "8.0")),)
+ENGINE = {"torch": "2.6.0", "transformer-engine-cu12": "1.13.0"}
+
+
+def said(packages, cuda="12.4", card="a100", driver="550"):
+    verdict = judge(Needs(cuda, code=TORCH, packages=packages), models.gpu(card, driver))
+    reasons = verdict.reasons if verdict.outcome != "runs" else ()
+    return " ".join((*reasons, *(each.reason for each in verdict.limits)))
+
+
+@pytest.mark.parametrize(
+    ("broken", "mended", "reason"),
+    [
+        ({"mujoco-mjx": "3.3.6", "warp-lang": "1.8.1"}, {"warp-lang": "1.9.0"}, "Warp backend"),
+        ({"bitsandbytes": "0.45.0", "triton": "3.2.0"}, {"bitsandbytes": "0.45.1"}, "triton.ops"),
+        ({"bitsandbytes": "0.45.0", "triton": "3.2.0"}, {"triton": "3.1.0"}, "triton.ops"),
+        ({"deepspeed": "0.14.0", "torch": "2.4.0"}, {"deepspeed": "0.14.4"}, "has dropped"),
+        (ENGINE, {"transformer-engine-torch": "1.13.0"}, "lacks transformer-engine-torch"),
+        (
+            ENGINE | {"transformer-engine-torch": "2.1.0"},
+            {"transformer-engine-torch": "1.13.0"},
+            "must be the same",
+        ),
+    ],
+)
+def test_a_pair_of_releases(broken, mended, reason):
+    assert reason in said(broken)
+    assert reason not in said(broken | mended)
+
+
+def test_the_wheels_of_torch_1_8_with_pruned_libraries():
+    assert "cannot start cuBLAS" in said({"torch": "1.8.0"}, "10.2", "t4")
+    assert not said({"torch": "1.8.1"}, "10.2", "t4")
+    assert not said({"torch": "1.8.0"}, "10.2", "v100")
+    assert not said({"torch": "1.8.0", "pytorch": "1.8.0"}, "10.2", "t4")
+    assert "fail on Pascal" in said({"torch": "1.8.1"}, "11.1", "p100")
+
+
+def test_vllm_0_4_on_driver_535():
+    assert "peer access" in said({"vllm": "0.4.2"}, driver="535.104")
+    assert not said({"vllm": "0.4.2"})
+
+
+def test_a_compiler_whose_toolkit_is_the_nodes_is_named():
+    verdict = judge(Needs(packages={"numba-cuda": "0.2.0"}), models.gpu("t4", "550"))
+    assert verdict.outcome == "unknown"
+    assert "numba-cuda compiles its kernels with the node's CUDA" in verdict.reasons[0]
