@@ -217,49 +217,9 @@ def test_a_failed_set_up_alone_does_not_show_that_the_job_failed(line):
     assert fatal(f"{line}\n{TASK_FAILED}") == [finding.id]
 
 
-TRIED = f"{OOM}. Tried to allocate "
-NEW = TRIED + "{} GiB. GPU 0 has a total capacity of 40.00 GiB of which 9.00 MiB is free. "
-OLD = TRIED + "2.00 MiB (GPU 0; 11.00 GiB total capacity; 1.00 MiB free; {} GiB reserved in total"
-
-
-@pytest.mark.parametrize(
-    ("error", "words"),
-    [
-        (NEW.format("90.00"), "One tensor needs 90.0 GiB"),
-        (NEW.format("1.00") + "this process has 4.00 GiB memory in use", "about 36 of its 40 GiB"),
-        (NEW.format("1.00") + "this process has 39.00 GiB memory in use", "from this program"),
-        (OLD.format("2.00"), "other processes hold about 9"),
-        (OLD.format("9.50"), "from this program"),
-        ("ModuleNotFoundError: No module named 'sklearn'", "install scikit-learn"),
-        ("ModuleNotFoundError: No module named 'src.data'", "the project's own"),
-        ("ModuleNotFoundError: No module named 'datasets'", "no module datasets: its package"),
-        ("TypeError: A.f() got an unexpected keyword argument 'b'", "A.f() was called with b="),
-        ("ImportError: cannot import name 'a' from 'b.c'", "The installed b.c has no a"),
-        ("python: can't open file 'a.py': [Errno 2] No such file", "told to run, a.py"),
-        ("FileNotFoundError: [Errno 2] No such file or directory: '~/a'", "does not expand"),
-        ("FileNotFoundError: [Errno 2] No such file or directory: 'a/{b}'", "a/{b} is not there"),
-        ("IsADirectoryError: [Errno 21] Is a directory: 'a'", "a directory as a file"),
-        ("python: can't open file '/a/ ': [Errno 2] No such file", "follows a backslash"),
-        ("RuntimeError: File a/b.pt cannot be opened.", "could not create a/b.pt"),
-        ("KeyError: 'rate'", "the key 'rate'"),
-        ("AssertionError: odd rate.", '"odd rate"'),
-        ("bdb.BdbQuit", "at a breakpoint"),
-        ("KeyboardInterrupt", "did not fail by itself"),
-        ("SignalException: Process 7 got signal: 1", "terminal closed, which"),
-        ("ProcessExitedException: process 0 terminated with signal SIGTERM", "told to stop"),
-        ("JOB 7 ON n1 CANCELLED AT 10:00 DUE TO PREEMPTION ***", "was preempted:"),
-        ("JOB 7 ON n1 CANCELLED AT 10:00 DUE TO NODE FAILURE", "one of its nodes"),
-        ("*** JOB 7 ON n1 CANCELLED AT 2024-03-01T10:00:00 ***", "scancel"),
-        ("job.sh: line 3: conda: command not found", "a shell function"),
-        ("job.sh: line 3: torchrun: command not found", "torchrun is not on"),
-        ("a.cpp:1:2: error: ‘b’ was not declared in this scope", "uses b, which"),  # noqa: RUF001
-        ("a.cpp:1:2: error: 'class B' has no member named 'c'", "a member that"),
-        ("a.cpp:1:2: error: no matching function for call to 'b()'", "does not fit"),
-        ("a.h:1:2: error: if constexpr is a C++17 feature", "-std=c++17"),
-        ("a.cpp:1:2: error: expected ';' before 'b'", "a syntax error"),
-        ("error[E0308]: mismatched types\nerror: could not compile `a`", "Rust's compiler"),
-    ],
-)
-def test_the_advice_uses_what_the_line_names(error, words):
-    finding = findings(traceback(error).replace("\nJOB", "\n*** JOB"))[0]
-    assert words in f"{finding.cause} {finding.fix}"
+def test_a_script_that_was_started_again_loses_a_worker_by_itself():
+    opening, died = "Loading the configuration\n", "ActorDiedError: The actor died unexpectedly"
+    first = opening + traceback("TypeError: f() got an unexpected keyword argument 'a'")
+    last = opening + "A worker died or was killed while executing a task\n"
+    assert fatal(first + last + traceback(died)) == ["worker-died"]
+    assert fatal(first + last + traceback(died, "next.py"))[0] == "package-version-mismatch"

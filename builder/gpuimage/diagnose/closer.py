@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
-from gpuimage.diagnose import messages, signatures
-from gpuimage.diagnose.matching import Matches
+from gpuimage.diagnose import details, messages, signatures
+from gpuimage.diagnose.matching import Matches, index
 from gpuimage.diagnose.sections import Line, Window
 
 # The errors of gcc, Clang, nvcc, gfortran and rustc. OpenCV words those at run time like gcc.
@@ -14,6 +15,9 @@ _DIAGNOSTIC = re.compile(
     rb"|error\[E\d{4}\]: "
 )
 _BUILD_FAILED = {"extension-build-failed", "source-not-compiled"}
+# One failure of these kinds prints several lines, and the first may tell the least.
+_IN_PARTS = {"device-assert", "nccl-network", "request-refused", "checkpoint-mismatch"}
+_PARTS = 30  # the lines below the first that may belong to it
 _LAST_LINES = 2
 # These close the log of a job, whether it failed or not.
 _CLOSING = re.compile(rb"\s*$|wandb: (?!ERROR)|srun: |(real|user|sys)\s")
@@ -30,6 +34,8 @@ def look(tail: Window, matches: Matches) -> None:
         _note_compiler(tail, matches)
     if "framework-bug" in fatal:
         _note_failed_check(matches)
+    for name in fatal.keys() & _IN_PARTS:
+        _note_telling_line(name, tail, matches)
     is_minor = all(signatures.known()[name].is_survivable(at.text) for name, at in fatal.items())
     if is_minor and not (matches.last_error and matches.last_error.where):
         _note_last_lines(tail, matches)
@@ -47,6 +53,24 @@ def _note_failed_check(matches: Matches) -> None:
     found = messages.kind(line, b"")
     if found and not signatures.known()[found[0]].broad:
         matches.first.setdefault(found[0], line)
+
+
+def _note_telling_line(name: str, tail: Window, matches: Matches) -> None:
+    """Quote the first line that has advice of its own, unless another finding comes before it."""
+    first = matches.first[name]
+    if first.line < tail.first_line or details.fitting(name, first.text):
+        return
+    others = {at.line for at in matches.first.values()}
+    rest = tail.text.split(b"\n", first.line - tail.first_line + 1)[-1]
+    offset = len(tail.text) - len(rest)
+    for text in rest.split(b"\n", _PARTS)[:_PARTS]:
+        line = tail.quote(offset)
+        offset += len(text) + 1
+        if line.line in others:
+            return
+        if name in index().kinds(line.text.encode()) and details.fitting(name, line.text):
+            matches.first[name] = replace(line, where=first.where)
+            return
 
 
 def _note_last_lines(tail: Window, matches: Matches) -> None:

@@ -9,16 +9,29 @@ from typing import Any
 
 from gpuimage.diagnose.signatures import Signature
 
+Detail = Mapping[str, Any]
+"""An entry of `advice/*.toml`."""
+
 _SIZE = r"(\d{1,12}(?:\.\d{1,6})?) ([KMG]iB|bytes)"
 _GIB = {"bytes": 2**-30, "KiB": 2**-20, "MiB": 2**-10, "GiB": 1}
 _OTHERS = 0.3  # a smaller share of the card may be this process's own CUDA context and libraries
+_SPARE = 0.15  # PyTorch's allocator often leaves a smaller share of the card unused
 
 
 def advice(kind: Signature, line: str) -> tuple[str, str]:
     """Return the cause and the fix. They are the kind's own if the line tells no more."""
-    if kind.id == "gpu-out-of-memory":
-        return _memory(line) or (kind.cause, kind.fix)
-    for detail in _details().get(kind.id, ()):
+    if kind.id == "gpu-out-of-memory" and (figures := _memory(line)):
+        return figures
+    if not (found := fitting(kind.id, line)):
+        return kind.cause, kind.fix
+    detail, names = found
+    cause, fix = (" ".join(detail.get(key, "").split()).format(**names) for key in ("cause", "fix"))
+    return cause or kind.cause, fix or kind.fix
+
+
+def fitting(kind: str, line: str) -> tuple[Detail, dict[str, str]] | None:
+    """Return the kind's first entry that fits the line, and the names that its texts may use."""
+    for detail in known().get(kind, ()):
         if not (match := re.search(detail["when"], line)):
             continue
         names = match.groupdict()
@@ -26,16 +39,17 @@ def advice(kind: Signature, line: str) -> tuple[str, str]:
             if names["name"] not in detail["values"]:
                 continue
             names["value"] = detail["values"][names["name"]]
-        cause, fix = (
-            " ".join(detail.get(key, "").split()).format(**names) for key in ("cause", "fix")
-        )
-        return cause or kind.cause, fix or kind.fix
-    return kind.cause, kind.fix
+        return detail, names
+    return None
 
 
 @cache
-def _details() -> Mapping[str, list[dict[str, Any]]]:
-    return tomllib.loads(Path(__file__).with_name("details.toml").read_text(encoding="utf-8"))
+def known() -> Mapping[str, list[Detail]]:
+    return {
+        kind: entries
+        for path in sorted(Path(__file__).with_name("advice").glob("*.toml"))
+        for kind, entries in tomllib.loads(path.read_text(encoding="utf-8")).items()
+    }
 
 
 def _memory(line: str) -> tuple[str, str] | None:
@@ -54,12 +68,24 @@ def _memory(line: str) -> tuple[str, str] | None:
     free = _size(line, "of which {} is free", "{} free")
     own = _size(line, "this process has {}", "{} reserved in total")
     if free is None or own is None or (others := total - free - own) < max(2, _OTHERS * total):
-        return None
+        return _fragments(line, asked, total)
     return (
         f"The GPU's memory is full, and other processes hold about {others:.0f} of its "
         f"{total:.0f} GiB.",
         "See whose they are with nvidia-smi on that node. Use a free card, and give each rank its "
         "own with torch.cuda.set_device(local_rank).",
+    )
+
+
+def _fragments(line: str, asked: float, total: float) -> tuple[str, str] | None:
+    spare = _size(line, "and {} is reserved")
+    if spare is None or spare < max(asked, _SPARE * total):
+        return None
+    return (
+        f"The GPU's memory is fragmented: PyTorch holds {spare:.1f} GiB that it does not use, in "
+        "pieces too small for this tensor.",
+        "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True. If that is not enough, use a "
+        "smaller batch.",
     )
 
 

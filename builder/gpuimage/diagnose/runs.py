@@ -24,6 +24,7 @@ _END = re.compile(
 )
 _SCRIPT = re.compile(rb'(File "(?![^"\n]{0,300}-packages/)[^"\n]{1,300}", line )\d+, in <module>')
 _SCRIPTS = 20
+_DEATHS = {"worker-died", "killed"}
 _DISTINCTIVE = re.compile(rb"(?!\s|.*(Traceback|Error|error))(?=.*[A-Za-z]{3}).{12,300}$")
 
 
@@ -57,6 +58,13 @@ def _edited(tail: bytes) -> Iterator[bytes]:
         yield re.escape(script) + rb"\d+\r?$"
 
 
-def failed_by_itself(run: Matches) -> bool:
-    """Return whether a run has an error that an earlier run's failure does not explain."""
-    return any(signatures.known()[name].stands_alone for name in run.first if not run.warned[name])
+def failed_by_itself(run: Matches, tail: bytes, start: int) -> bool:
+    """Return whether a run has an error that an earlier run's failure does not explain.
+
+    A script that failed, and was started again, does not lose a process through that failure.
+    """
+    errors = {name for name in run.first if not run.warned[name]}
+    if any(signatures.known()[name].stands_alone for name in errors):
+        return True
+    is_repeated = set(_SCRIPT.findall(tail, start)) & set(_SCRIPT.findall(tail, 0, start))
+    return bool(is_repeated and errors & _DEATHS)

@@ -26,7 +26,8 @@ def scan(blocks: Iterable[bytes]) -> Matches:
     last_run, failed_run = runs.starts(first.text[: runs.HEAD], tail.text)
     matches.last_run = tail.quote(last_run).line if last_run else 0
     went_on = ending.went_on(tail.text)
-    if failed_run > (went_on or 0) and runs.failed_by_itself(run := _from(failed_run, tail)):
+    run = _from(failed_run, tail) if failed_run > (went_on or 0) else None
+    if run and runs.failed_by_itself(run, tail.text, failed_run):
         matches.ending = run
     elif went_on is not None:
         matches.ending = _from(went_on, tail)

@@ -1,0 +1,108 @@
+"""`explain`'s cause and fix for lines that tell more than their kind does."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from gpuimage.diagnose import causes, details, signatures
+from gpuimage.diagnose.scan import scan
+
+TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n    work()\n'
+TRIED = "RuntimeError: CUDA out of memory. Tried to allocate "
+NEW = TRIED + "{} GiB. GPU 0 has a total capacity of 40.00 GiB of which 9.00 MiB is free. "
+FULL = NEW.format("1.00") + "this process has 39.00 GiB memory in use"
+OLD = TRIED + "2.00 MiB (GPU 0; 11.00 GiB total capacity; 1.00 MiB free; {} GiB reserved in total"
+LABEL = "Loss.cu:250: block: [0,0,0], thread: [3,0,0] Assertion `t >= 0 && t < n_classes` failed.\n"
+ASSERTED = "RuntimeError: CUDA error: device-side assert triggered\n"
+
+
+def examples():
+    """Read an id, under it the lines of logs, and under each of those some words of its advice."""
+    kind = line = None
+    for text in Path(__file__).with_name("advice.txt").read_text(encoding="utf-8").splitlines():
+        if text.startswith("    "):
+            yield kind, line, text.strip()
+        elif text.startswith(" "):
+            line = text.strip().replace(" ⏎ ", "\n")
+        else:
+            kind = text
+
+
+def first(log):
+    return causes.explain(scan([log.encode()]), causes.Circumstances()).findings[0]
+
+
+def finding(kind, line):
+    """A kind that only a traceback shows gets one."""
+    return first(f"{TRACEBACK if signatures.known()[kind].exceptions else ''}{line}\n")
+
+
+@pytest.mark.parametrize(("kind", "line", "words"), list(examples()))
+def test_the_advice_uses_what_the_line_names(kind, line, words):
+    found = finding(kind, line)
+    assert found.id == kind and words in f"{found.cause} {found.fix}"
+
+
+def test_every_entry_is_reached_by_an_example():
+    fitting = (details.fitting(kind, finding(kind, line).text) for kind, line, _ in examples())
+    reached = [each[0] for each in fitting if each]
+    entries = (entry for each in details.known().values() for entry in each)
+    assert [entry["when"] for entry in entries if entry not in reached] == []
+
+
+def test_a_kind_s_entries_are_in_one_file():
+    files = Path(details.__file__).with_name("advice").glob("*.toml")
+    kinds = [kind for path in files for kind in tomllib.loads(path.read_text(encoding="utf-8"))]
+    assert len(kinds) == len(set(kinds)) and set(kinds) <= signatures.known().keys()
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        (NEW.format("90.00"), "One tensor needs 90.0 GiB"),
+        (NEW.format("1.00") + "this process has 4.00 GiB memory in use", "about 36 of its 40 GiB"),
+        (FULL, "from this program"),
+        (FULL + ", and 12.00 GiB is reserved by PyTorch but unallocated", "holds 12.0 GiB that"),
+        (FULL + ", and 2.00 GiB is reserved by PyTorch but unallocated", "from this program"),
+        (OLD.format("2.00"), "other processes hold about 9"),
+        (OLD.format("9.50"), "from this program"),
+    ],
+)
+def test_the_advice_on_memory_uses_the_figures(line, words):
+    assert words in first(line).cause
+
+
+def test_tensorflow_s_allocator_shows_whose_memory_is_full():
+    error = "ResourceExhaustedError: OOM when allocating tensor with shape[8] by allocator "
+    assert first(error + "GPU_0_bfc").id == "gpu-out-of-memory"
+    assert first(error + "mklcpu").id == "host-out-of-memory"
+
+
+@pytest.mark.parametrize(
+    ("log", "words"),
+    [
+        (ASSERTED + LABEL, "A label is negative"),
+        (
+            "mlx5: n1: got completion with error:\n"
+            "NCCL WARN NET/IB : Got completion with error 12, opcode 0\n",
+            "retries exceeded",
+        ),
+        (
+            "RuntimeError: Error(s) in loading state_dict for Net:\n"
+            '\tUnexpected key(s) in state_dict: "module.fc.bias".\n',
+            'the prefix "module."',
+        ),
+    ],
+)
+def test_of_a_failure_s_lines_the_one_that_tells_most_is_quoted(log, words):
+    found = first(TRACEBACK + log)
+    assert found.line == 5 and words in found.cause and found.where.file == "a.py"
+
+
+def test_a_distant_line_is_not_taken_for_a_part_of_the_failure():
+    assert first(ASSERTED + "cleaning up\n" * 40 + LABEL).line == 1
+
+
+def test_a_check_of_something_else_than_a_file_keeps_its_general_advice():
+    assert "stopped itself" in first(TRACEBACK + "AssertionError: key not found in data\n").cause
