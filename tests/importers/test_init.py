@@ -160,7 +160,7 @@ def test_a_cpu_build_becomes_the_cuda_build(desk):
         (
             environment("python=2.7", "pytorch=0.4.1"),
             ({"torch": "0.4.1"}, "2.7", None, None),
-            "torch 1.4.0",
+            "torch 1.0.0",
         ),
         (
             environment("python=3.12", "pytorch=1.13.1"),
@@ -198,8 +198,18 @@ def test_unpinned_packages_of_an_old_framework_get_a_date(desk):
     assert desk.init("torch==1.7.1\ntimm").recipe.as_of == "2021-06-08"
     assert desk.init("torch\ntimm").recipe.as_of is None
     assert desk.init("torch==1.7.1\ntimm", "--as-of=2022-01-01").recipe.as_of == "2022-01-01"
-    mostly_pinned = desk.init("torch==1.7.1\ntimm\nsix==1.16\ntqdm==4.66")
-    assert mostly_pinned.recipe.as_of is None and mostly_pinned.noted('as_of = "2021-06-08"')
+
+
+@pytest.mark.parametrize(
+    ("text", "as_of"),
+    [
+        ("torch==1.7.1\ntimm\nsix==1.16\ntqdm==4.66", "pins"),
+        ("torch\nscipy==1.5.4\npandas==1.1.5\ndatasets==1.2.1\ngradio", "pins"),
+        ("torch\nsix==1.16", None),
+    ],
+)
+def test_a_file_that_is_mostly_pins_is_dated_by_them(desk, text, as_of):
+    assert desk.init(text).recipe.as_of == as_of
 
 
 @pytest.mark.parametrize(

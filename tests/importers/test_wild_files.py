@@ -50,9 +50,13 @@ def test_jaxs_own_page_is_listed_only_for_a_release_that_needs_it(desk):
     assert desk.init("jax==0.4.13").noted("CANNOT", "only on JAX's own index")
 
 
-@pytest.mark.parametrize(("version", "cause"), [("1.2.0", "older than 1.4"), ("1.8.2", "LTS")])
-def test_a_torch_that_is_not_installed_is_not_said_to_lack_cuda(desk, version, cause):
-    assert desk.init(f"torch=={version}").noted("CANNOT BE BUILT", cause)
+def test_torchs_lts_release_is_not_said_to_lack_cuda(desk):
+    assert desk.init("torch==1.8.2").noted("CANNOT BE BUILT", "LTS")
+
+
+@pytest.mark.parametrize("version", ["0.2.26", "0.1.77", "0.4.7"])
+def test_an_old_jax_is_not_said_to_lack_cuda(desk, version):
+    assert desk.init(f"jax=={version}").noted("CANNOT BE BUILT", "JAX's own index")
 
 
 def test_import_names_become_packages(desk):
@@ -79,14 +83,49 @@ def test_a_cuda_or_cudnn_beside_the_framework_does_not_rule_it_out(desk):
     assert desk.init("torch==1.12.1+cu118").noted("CANNOT BE BUILT")
 
 
-def test_only_the_pins_of_a_recorded_installation_are_loose(desk):
-    found = desk.init("".join(f"package{number}==1.0\n" for number in range(30)))
+def test_pins_are_loose(desk):
+    found = desk.init("six==1.16.0\ntqdm==4.65.2")
     assert found.recipe.loose_pins and found.noted("loose_pins", "warns")
     assert desk.init(environment("six=1.16.0=py_0")).recipe.loose_pins
-    assert not desk.init("six==1.16.0\ntqdm==4.65.2").recipe.loose_pins
+    assert not desk.init("six>=1.16.0").recipe.loose_pins
 
 
 def test_an_unpinned_add_on_of_an_old_framework_sets_the_date(desk):
     pinned = "torch==1.9.0\nscipy==1.7.1\ntqdm==4.62.2\n"
-    assert desk.init(f"{pinned}dgl").recipe.as_of
-    assert not desk.init(f"{pinned}torchvision").recipe.as_of
+    assert desk.init(f"{pinned}dgl").recipe.as_of == "2022-03-19"
+    assert desk.init(f"{pinned}torchvision").recipe.as_of == "pins"
+
+
+@pytest.mark.parametrize(
+    ("text", "torch"),
+    [
+        ("torch\ntorchvision==0.9.1", "torch==1.8"),
+        ("torch\ntorchvision==0.15.2", "torch==2.0"),
+        ("torch==2.6\ntorchvision==0.15.2", "torch==2.6"),
+        (environment("pytorch", "pytorch-cuda=12.4", "torchvision=0.15.2"), "torch"),
+    ],
+)
+def test_a_pinned_torchvision_decides_an_open_torch(desk, text, torch):
+    assert desk.init(text).recipe.frameworks == (torch,)
+
+
+def test_nightlies_and_amds_builds_give_way_to_releases(desk):
+    found = desk.init("tb-nightly==2.10.0a1\ntorchrl-nightly==2025.1.1\npytorch-triton-rocm==3.1.0")
+    assert found.recipe.pip == ("tensorboard", "torchrl")
+
+
+def test_a_namesake_on_pypi_is_not_taken_for_a_known_repository(desk):
+    found = desk.init("clip==1.0\napex\ntqdm")
+    assert found.recipe.pip == ("clip @ git+https://github.com/openai/CLIP", "tqdm")
+    assert found.noted("apex", "ANOTHER PROJECT")
+
+
+@pytest.mark.parametrize(
+    ("link", "url"),
+    [
+        ("https://github.com/a/b/tarball/v1", "https://github.com/a/b/archive/v1.tar.gz"),
+        ("git+https://example.org/a/b/get/v1.tar.gz", "https://example.org/a/b/get/v1.tar.gz"),
+    ],
+)
+def test_an_archive_gets_a_url_that_uv_reads(desk, link, url):
+    assert desk.init(f"b @ {link}").recipe.pip == (f"b @ {url}",)

@@ -113,6 +113,15 @@ def test_an_extension_that_waits_for_a_variable_is_optional(condition, is_certai
     assert Outline(1, 1, {"setup.py": script + "CUDAExtension('b', [])\n"}).has_cuda_extension
 
 
+@pytest.mark.parametrize(("default", "is_certain"), [("0", False), ("1", True)])
+def test_an_extension_after_an_early_return_is_optional(default, is_certain):
+    script = (
+        f"def extensions():\n    if os.getenv('WITH_OPS', '{default}') == '0':\n        return []\n"
+        "\n    kind = CUDAExtension\n    return [kind('a', [])]\n\nsetup()\n"
+    )
+    assert Outline(1, 1, {"setup.py": script}).has_cuda_extension == is_certain
+
+
 def test_a_cpu_only_framework_is_named_by_the_lock_and_the_verdict(gpuimage, server):
     server.publish("jax", "0.6.0", at="/pypi")
     assert "warning: jax is a CPU build" in lock(gpuimage, 'pip = ["jax"]\ncpu_only = ["jax"]')
@@ -150,11 +159,111 @@ def test_a_source_package_is_read_with_todays_tools_whatever_the_date(gpuimage):
     assert versions(gpuimage)["seqeval"] == "1.2.2"
 
 
+def test_a_script_that_refuses_this_python_is_read_with_the_images(gpuimage):
+    gpuimage.write("site.toml", "")
+    gpuimage.write("gpuimage.toml", 'pip = ["absl-py==0.7.0"]\npython = "3.6"')
+    gpuimage("lock")
+    assert versions(gpuimage).keys() == {"absl-py", "six"}
+
+
 def test_a_pin_that_conda_overrules_is_named(gpuimage, server):
     server.publish("mpi4py", "0.9", at="/pypi")
     assert "conda-forge supplies mpi4py" in lock(gpuimage, 'pip = ["mpi4py==0.9"]', status=1)
 
 
-def test_a_gym_with_invalid_metadata_is_refused_with_the_cause(gpuimage):
+def test_a_pin_that_conda_overrules_moves_within_its_major_version(gpuimage, server):
+    for version in ("0.9", "1.0.77"):
+        server.publish("six", version, at="/pypi")
+    server.publish("six", "1.17.0", at="/pypi")
+    recipe = 'conda = ["python-dateutil"]\nloose_pins = true\npip = ["six=={}"]'
+    server.publish("python-dateutil", "2.9.0.post0", at="/pypi")
+    assert "conda-forge supplies six" in lock(gpuimage, recipe.format("0.9"), status=1)
+    assert "in place of 1.0.77, as conda-forge" in lock(gpuimage, recipe.format("1.0.77"))
+
+
+def test_a_conda_pin_with_no_build_is_widened_only_if_allowed(gpuimage):
+    assert "jq 1.7.77" in lock(gpuimage, 'conda = ["jq=1.7.77"]', status=1)
+    assert "took jq=1.7 in place" in lock(gpuimage, 'conda = ["jq=1.7.77"]\nloose_pins = true')
+    assert versions(gpuimage, "conda")["jq"].startswith("1.7")
+
+
+@pytest.mark.parametrize("missing", ["leftover", "far==1.0"])
+def test_a_missing_package_is_left_out_only_if_the_code_does_not_name_it(gpuimage, server, missing):
+    server.publish("base", "1.0", at="/pypi")
+    server.publish("far", "2.0", at="/pypi")
+    name, recipe = missing.partition("=")[0], f'pip = ["base", "{missing}"]'
+    gpuimage.write("train.py", f"import base, {name}")
+    assert name in lock(gpuimage, f"{recipe}\nloose_pins = true", status=1)
+    gpuimage.write("train.py", "import base")
+    assert name in lock(gpuimage, recipe, status=1)
+    assert f"warning: left out {name}" in lock(gpuimage, f"{recipe}\nloose_pins = true")
+    assert versions(gpuimage) == {"base": "1.0"}
+
+
+def test_torchvision_follows_a_pinned_torch_and_leads_an_open_one(gpuimage):
     gpuimage.write("site.toml", "")
-    assert "invalid metadata" in lock(gpuimage, 'pip = ["gym==0.21.0"]', status=1)
+    recipe = 'loose_pins = true\nframeworks = ["{}"]\npip = ["torchvision==0.15.2", {}]'
+    assert "0.15.2 is for another torch" in lock(gpuimage, recipe.format("torch==2.6", ""))
+    assert versions(gpuimage)["torchvision"] == "0.21.0"
+    (gpuimage.directory / "gpuimage.lock").unlink()
+    lock(gpuimage, recipe.format("torch", '"requests==2.31.0", "idna==2.0"'))
+    assert (versions(gpuimage)["torch"], versions(gpuimage)["idna"]) == ("2.0.1", "2.5")
+
+
+def test_a_release_that_would_have_to_be_compiled_is_not_locked(gpuimage):
+    gpuimage.write("site.toml", "")
+    recipe = 'pip = ["scipy==1.5.4"]'
+    assert "gpuimage add scipy==1.9.2" in lock(gpuimage, recipe, status=1)
+    assert "has no wheel for this Python" in lock(gpuimage, f"{recipe}\nloose_pins = true")
+
+
+def test_a_requirement_that_metadata_leaves_out_is_kept(gpuimage):
+    gpuimage.write("site.toml", "")
+    lock(gpuimage, 'pip = ["pyarrow", "numpy<2"]')
+    assert versions(gpuimage)["pyarrow"].startswith("25.")
+
+
+def test_the_date_of_the_pins_holds_until_an_update(gpuimage):
+    gpuimage.write("site.toml", "")
+    recipe = 'pip = ["requests==2.28.1", "tqdm"{}]'
+    lock(gpuimage, recipe.format(""))
+    assert "as of 2022-07-29" in lock(gpuimage, recipe.format("") + '\nas_of = "pins"')
+    lock(gpuimage, recipe.format(', "six==1.17.0"') + '\nas_of = "pins"')
+    assert (versions(gpuimage)["tqdm"], versions(gpuimage)["six"]) == ("4.64.0", "1.17.0")
+    assert "as of 2025-01-03" in gpuimage("lock", "--update").stderr
+
+
+def test_the_date_of_the_pins_moves_on_to_a_framework_for_the_card(gpuimage):
+    gpuimage.write("site.toml", "")
+    recipe = 'frameworks = ["tensorflow"]\npip = ["tqdm==4.36.1"]\nas_of = "pins"'
+    gpuimage.write("gpuimage.toml", recipe)
+    gpuimage("lock", "--gpu", "v100")
+    assert versions(gpuimage)["tensorflow-gpu"] == "2.0.0"
+    gpuimage("lock", "--update", "--gpu", "a100")
+    assert versions(gpuimage)["tensorflow"].startswith("2.4")
+
+
+def test_a_release_that_cannot_be_installed_does_not_hide_the_one_before(gpuimage, server):
+    for version, requires in (("0.6.1", []), ("0.6.2", ["plugin==2"])):
+        server.publish("jax", version, requires=requires, at="/pypi")
+        server.publish("jaxlib", version, tag=LINUX, at="/pypi")
+    server.publish("plugin", "1", at="/pypi")
+    lock(gpuimage, 'frameworks = ["jax"]')
+    assert versions(gpuimage)["jax"] == "0.6.1"
+
+
+def test_packages_that_require_an_old_jax_name_its_index(gpuimage, server):
+    for version in ("0.2.26", "0.6.2"):
+        server.publish("jax", version, at="/pypi")
+    server.publish("jaxlib", "0.6.2", tag=LINUX, at="/pypi")
+    server.publish("addon", "1", requires=["jax<0.3"], at="/pypi")
+    said = lock(gpuimage, 'frameworks = ["jax"]\npip = ["addon"]', status=1)
+    assert "no later jax than 0.2.26" in said and "JAX's own index" in said
+
+
+def test_gym_with_its_invalid_version_builds(gpuimage):
+    gpuimage.write("site.toml", "")
+    lock(gpuimage, 'pip = ["gym==0.21.0"]')
+    gpuimage("build")
+    script = "import gym; print(gym.make('CartPole-v1').reset().shape)"
+    assert gpuimage("run", "--cpu", "python", "-c", script).stdout == "(4,)\n"

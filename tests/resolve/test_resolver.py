@@ -37,6 +37,21 @@ def test_pypis_torch_2_14_fails_on_a_v100_and_on_driver_570(gpuimage):
     gpuimage("check", "--gpu", "h100", "--driver", "580.65")
 
 
+@pytest.mark.parametrize(
+    ("recipe", "package", "version"),
+    [
+        ('frameworks = ["torch==1.0.1"]\npip = ["torchvision"]', "torchvision", "0.2.2"),
+        ('frameworks = ["torch==1.3.1"]\npip = ["torchvision"]', "pillow", "6."),
+        ('frameworks = ["jax==0.6.0"]\ncuda = "12.1"', "nvidia-cuda-nvcc-cu12", "12.6"),
+        ('frameworks = ["torch==2.1.2", "cupy==12.1"]', "nvidia-cuda-runtime-cu12", "12.1"),
+        ('python = "3.6"\npip = ["gitpython"]', "git", "2."),
+    ],
+)
+def test_old_releases_lock_with_what_they_require(gpuimage, recipe, package, version):
+    lock, _ = locked(gpuimage, recipe)
+    assert next(p.version for p in lock.conda + lock.pip if p.name == package).startswith(version)
+
+
 def test_a_pinned_layer_leads_the_rest(gpuimage):
     lock, _ = locked(gpuimage, 'pip = ["tensorflow"]\ncuda = "10.1"')
     assert lock.stack.describe() == "tensorflow 2.3.4 with CUDA 10.1, cuDNN 7.6 and Python 3.8"

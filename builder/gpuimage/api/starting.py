@@ -11,9 +11,10 @@ from gpuimage.api.flags import LayerFlags
 from gpuimage.api.results import FrozenDict
 from gpuimage.host import console, files
 from gpuimage.host.errors import Error
-from gpuimage.importers import advice, formats, text, translate, writing
+from gpuimage.importers import advice, dating, formats, own_code, text, translate, writing
 from gpuimage.importers.draft import Draft
 from gpuimage.spec import recipe_files
+from gpuimage.spec.code import ProjectCode
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,15 @@ def init(*, source: Path | None, force: bool, **flags: Unpack[LayerFlags]) -> In
     if os.path.lexists(path) and not force:
         raise Error(f"{path} exists already", "--force replaces it; `gpuimage add` adds to it")
     draft = formats.read(source, path.parent) if source else Draft(path.parent)
+    if source and source.absolute().is_relative_to(path.parent):
+        code = ProjectCode(path.parent)
+        own_code.take_own_packages(draft, code)
+        if not flags.get("framework"):
+            own_code.add_imported_framework(draft, code)
     recipe = projects.with_layers(translate.to_recipe(draft, flags.get("python")), flags)
     advice.judge(draft, recipe)
     if source:
-        recipe = advice.dated(draft, recipe)
+        recipe = dating.dated(draft, recipe)
     notes = list(dict.fromkeys(draft.notes))
     files.write_text(path, writing.commented(recipe, notes))
     for line in writing.grouped(notes):

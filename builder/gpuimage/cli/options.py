@@ -33,7 +33,11 @@ def add_layers(parser: ArgumentParser, description: str) -> None:
     add("--python", metavar="VERSION", help="such as 3.12")
     add("--pip", action="append", metavar="SPEC", help="add a package from PyPI")
     add("--conda", action="append", metavar="SPEC", help="add a package from conda-forge")
-    add("--as-of", metavar="DATE", help="take unpinned packages as they were on this day")
+    add(
+        "--as-of",
+        metavar="DATE",
+        help="take unpinned packages as they were on this day, or at the time of the `pins`",
+    )
     add("--name", help="the image's name")
 
 

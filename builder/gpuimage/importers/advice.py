@@ -1,14 +1,13 @@
-"""Check that an imported recipe can be built, and choose its Python and `as_of` date."""
+"""Check that an imported recipe can be built, and choose its Python."""
 
 from dataclasses import replace
-from datetime import date, timedelta
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
 from gpuimage.compat.versions import agree, major, numbers
 from gpuimage.host.errors import Error
-from gpuimage.importers import catalog, rules, text
+from gpuimage.importers import catalog, text
 from gpuimage.importers.draft import Draft, Rank
 from gpuimage.layers import LAYERS, jax, nvidia
 from gpuimage.layers.base import Pins
@@ -19,8 +18,6 @@ from gpuimage.spec.recipe import Recipe
 
 CPU_TENSORFLOW = "tensorflow-cpu"
 _CATALOG = catalog.OfflineCatalog()
-_AS_OF_DELAY = timedelta(days=180)  # projects are written a while after their framework's release
-_OLD_AFTER = timedelta(days=365)
 
 
 def pythons() -> tuple[str, ...]:
@@ -106,6 +103,22 @@ def with_fitting_cudnn(draft: Draft, recipe: Recipe) -> Recipe:
     return without
 
 
+def with_implied_torch(draft: Draft, recipe: Recipe) -> Recipe:
+    """Pin the series of torch that a pinned torchvision requires, if the recipe leaves it open."""
+    vision = next((each for each in recipe.pip if each.startswith("torchvision==0.")), None)
+    if not (vision and "torch" in recipe.frameworks):
+        return recipe
+    minor = numbers(vision.removeprefix("torchvision=="))[1]
+    torch = f"torch==2.{minor - 15}" if minor >= 15 else f"torch==1.{minor - 1}"
+    pinned = replace(
+        recipe, frameworks=tuple(torch if f == "torch" else f for f in recipe.frameworks)
+    )
+    if minor < 5 or not stacks_of(request_of(pinned)):
+        return recipe
+    draft.note(torch, f"pinned, since {vision} requires it")
+    return pinned
+
+
 def judge(draft: Draft, recipe: Recipe) -> None:
     """Add a note if the recipe's layers cannot be built, with the nearest ones that can."""
     request = request_of(recipe)
@@ -137,37 +150,6 @@ def _way_out(request: Request) -> str:
     if "tensorflow" in request.frameworks:
         advice += f". If TensorFlow only loads data, list {CPU_TENSORFLOW} under `pip` instead"
     return advice
-
-
-def dated(draft: Draft, recipe: Recipe) -> Recipe:
-    """Set `as_of` if the framework is old and most packages are unpinned.
-
-    Today's packages rarely work with an old framework, and rarely say so in their metadata.
-    """
-    request = request_of(recipe)
-    stack = next(iter(stacks_of(request)), Stack())
-    days = [catalog.release_day(*each) for each in stack.frameworks.items()]
-    last = max(filter(None, days), default=catalog.newest_release_day())
-    unpinned = sum(not each.url and not text.pinned(each.specifier) for each in request.pip)
-    unpinned += sum("=" not in spec or ">" in spec for spec in request.conda)
-    is_old = date.fromisoformat(last) + _OLD_AFTER < date.fromisoformat(
-        catalog.newest_release_day()
-    )
-    if recipe.as_of or not is_old or not unpinned:
-        return recipe
-    day = (date.fromisoformat(last) + _AS_OF_DELAY).isoformat()
-    # Its pins may be newer than that day. But today's add-ons seldom work with an old framework.
-    if unpinned < len(request.pip + request.conda) / 2 and not _has_unpinned_add_on(request):
-        draft.note("as_of", f'not set; if unpinned packages prove too new, try as_of = "{day}"')
-        return recipe
-    draft.note(f"as_of {day}", f"chosen, so that unpinned packages date from the time of {stack}")
-    return replace(recipe, as_of=day)
-
-
-def _has_unpinned_add_on(request: Request) -> bool:
-    """Return whether an unpinned package needs a recent framework, and does not declare that."""
-    names = (each.name for each in request.pip if not (each.url or each.specifier))
-    return any(rules.is_in("silent_on_their_framework", name) for name in names)
 
 
 def stacks_of(request: Request) -> list[Stack]:

@@ -163,6 +163,11 @@ class PipReader:
         """Return a URL in the form that a recipe takes, without credentials."""
         url = re.sub(r"^(git\+)?git://", "git+https://", link)
         url = re.sub(r"^git\+(\w+@[\w.-]+):", r"git+ssh://\1/", url)
+        # uv tells an archive by its suffix.
+        url = re.sub(
+            r"(//github\.com/[^/]+/[^/]+)/(tar|zip)ball/(.+)", r"\1/archive/\3.tar.gz", url
+        )
+        url = re.sub(r"^git\+(?=https?://[^@]+\.(tar\.gz|zip)$)", "", url)
         if "ssh://" not in url and (public := secrets.redact(url)) != url:
             self.draft.note(
                 public, "its password or query is left out; keep credentials in git or .netrc"

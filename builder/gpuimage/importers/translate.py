@@ -28,7 +28,6 @@ from gpuimage.resolve.packages import PYPI_NAMES
 from gpuimage.spec.names import VARIABLE, name_from
 from gpuimage.spec.recipe import Recipe
 
-_MIN_PINS_OF_A_FREEZE = 30
 _BUILD_VARIABLE = re.compile(
     r"(.*_)?(PATH|VERSION|PROXY|PREFIX|HOME)|(CONDA|MAMBA|NVIDIA|NV|PIP|UV|POETRY|DEBIAN|LD|LC)_.*"
     r"|CUDA_VISIBLE_DEVICES|LANG(UAGE)?|USER|SHELL|TERM",
@@ -80,21 +79,18 @@ def to_recipe(draft: Draft, python: str | None = None) -> Recipe:
     )
     recipe = cpu_builds.with_cpu_builds(draft, advice.with_jax_page(draft, recipe), entries)
     recipe = advice.with_fitting_cudnn(draft, advice.with_fitting_cuda(draft, recipe))
-    recipe = replace(compiler.with_nvcc(draft, recipe), loose_pins=_is_snapshot(draft, packages))
+    recipe = advice.with_implied_torch(draft, compiler.with_nvcc(draft, recipe))
+    recipe = replace(recipe, loose_pins=_has_unchecked_pins(draft, packages))
     return recipe if python else advice.with_python(draft, recipe, pythons)
 
 
-def _is_snapshot(draft: Draft, packages: list[Dependency]) -> bool:
-    """Return whether the pins record what was installed, which no one has checked against PyPI."""
-    pins = sum(each.source == "pip" and bool(text.pinned(each.versions)) for each in packages)
-    is_export = any(each.exported for each in draft.entries)
-    is_freeze = pins >= max(_MIN_PINS_OF_A_FREEZE, len(packages) / 2)
-    if draft.is_from_lock or not (pins and (is_export or is_freeze)):
+def _has_unchecked_pins(draft: Draft, packages: list[Dependency]) -> bool:
+    """Return whether there are pins that no resolver may have checked against today's indexes."""
+    if draft.is_from_lock or not any(text.pinned(each.versions) for each in packages):
         return False
     draft.note(
         "loose_pins",
-        "set, as the file records an installation. If a package excludes another's pin, `lock` "
-        "takes the nearest release, and warns",
+        "set: where a pin cannot be kept, `lock` takes the nearest release, and warns",
     )
     return True
 
@@ -173,6 +169,13 @@ def _translated(draft: Draft, entry: Dependency) -> Iterator[Dependency]:
         draft.note(spec_of(entry), f"replaced by {name}, the name of that package on PyPI")
         is_stub = (text.pinned(entry.versions) or "").startswith("0.0")
         yield replace(entry, name=name, versions=SpecifierSet() if is_stub else entry.versions)
+    elif entry.name.endswith("-nightly") and text.pinned(entry.versions) and not has_index:
+        name = rules.renamed("nightlies", entry.name) or entry.name.removesuffix("-nightly")
+        draft.note(spec_of(entry), f"replaced by {name}, as nightly builds are not kept")
+        yield replace(entry, name=name, versions=SpecifierSet())
+    elif not has_index and (repository := rules.renamed("repositories", entry.name)):
+        draft.note(spec_of(entry), f"taken from the newest commit of {repository}, not from PyPI")
+        yield replace(entry, url=f"git+{repository}", versions=SpecifierSet())
     elif entry.url and re.search(r"(win_amd64|win32|macosx\w+)\.whl", entry.url):
         draft.note(entry.name, "taken from PyPI: its wheel is for another platform")
         yield replace(entry, url=None)

@@ -5,6 +5,7 @@ set -euo pipefail
 umask 022
 export PATH=/opt/env/bin:$PATH:/usr/bin PYTHONDONTWRITEBYTECODE=1 PYTHONHASHSEED=0
 export SOURCE_DATE_EPOCH=1000000000 UV_NO_INSTALLER_METADATA=1 UV_CACHE_DIR=/work/uv-cache
+repairs=${0%/*}/source_build
 
 # uv gets a process group of its own, so that an interrupted build leaves no compiler running.
 trap 'kill -- -$! 2>/dev/null; exit 143' HUP INT TERM
@@ -27,14 +28,14 @@ for item; do
     # An isolated build would fetch another torch, so the locked tools go beside the image's.
     elif [[ $item == extension:* ]]; then
         [[ ! -s $tree.tools.txt ]] || uv_install --target "$tree.tools" -r "$tree.tools.txt"
-        PATH=$tree.tools/bin:$PATH PYTHONPATH=$tree.tools install --no-build-isolation
+        PATH=$tree.tools/bin:$PATH PYTHONPATH=$repairs:$tree.tools install --no-build-isolation
     # Any other package that needs build tools which the image lacks gets a private environment.
-    elif ! install --no-build-isolation 2>"$tree.log"; then
+    elif ! PYTHONPATH=$repairs install --no-build-isolation 2>"$tree.log"; then
         grep -qE "ModuleNotFoundError|ImportError|configuration error" "$tree.log" || {
             cat "$tree.log" >&2
             exit 1
         }
-        install
+        PYTHONPATH=$repairs install
     fi
     rm -f "$tree/opt/env/.lock"
     python -S "${0%/*}/bytecode.py" "$tree" /opt/env/lib

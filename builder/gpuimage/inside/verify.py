@@ -31,7 +31,16 @@ class ImportRecorder:
 
 
 def check_framework(name: str) -> None:
-    importlib.import_module("probe_" + name).verify()
+    try:
+        probe = importlib.import_module("probe_" + name)
+    except ImportError as error:
+        if name != "cupy" or not DRIVER.search(str(error)):
+            raise
+        # Before 13, CuPy links the driver, so only its other libraries can be checked.
+        for module in glob.glob(SITE + "/cupy/_core/core.*.so"):
+            require_linked(module)
+    else:
+        probe.verify()
 
 
 def check_libraries(*names: str) -> None:

@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from gpuimage.compat.versions import at_least, major
 from gpuimage.layers import nvidia
-from gpuimage.layers.base import Catalog, Layer, Pins
+from gpuimage.layers.base import Catalog, Layer, Pins, Release
 from gpuimage.spec.lock import Stack
 
 _OLDEST_CUDA = {
@@ -23,18 +23,25 @@ def stacks(pins: Pins, catalog: Catalog) -> Iterator[Stack]:
     for project, release in sorted(found, key=lambda pair: Version(pair[1].version), reverse=True):
         for cuda in nvidia.cuda_choices(_OLDEST_CUDA[project]):
             # It finds CUDA's headers in NVIDIA's wheels from 13.3 on.
-            from_wheels = major(cuda) >= 12 and at_least(release.version, "13.3")
-            wheels = [nvidia.wheel(name, cuda) for name in _WHEELS if from_wheels]
-            yield Stack(
-                frameworks={"cupy": release.version},
-                pythons=release.pythons,
-                cuda=cuda,
-                supplier="wheels" if from_wheels else "conda",
-                pip=(f"{project}=={release.version}", *wheels),
-                conda=() if from_wheels else nvidia.conda_packages(cuda, None),
-                bounds=nvidia.wheel_bounds(cuda, None) if from_wheels else (),
-                libraries=nvidia.libraries(cuda, None, (*nvidia.MATH, "nvrtc")),
-            )
+            finds_headers = major(cuda) >= 12 and at_least(release.version, "13.3")
+            yield _stack(project, release, cuda, from_wheels=finds_headers)
+            # Up to CUDA 12.1, it has all that it needs of them. This goes with torch 2.1's wheels.
+            if not finds_headers and cuda in ("12.0", "12.1"):
+                yield _stack(project, release, cuda, from_wheels=True)
+
+
+def _stack(project: str, release: Release, cuda: str, *, from_wheels: bool) -> Stack:
+    wheels = [nvidia.wheel(name, cuda) for name in _WHEELS if from_wheels]
+    return Stack(
+        frameworks={"cupy": release.version},
+        pythons=release.pythons,
+        cuda=cuda,
+        supplier="wheels" if from_wheels else "conda",
+        pip=(f"{project}=={release.version}", *wheels),
+        conda=() if from_wheels else nvidia.conda_packages(cuda, None),
+        bounds=nvidia.wheel_bounds(cuda, None) if from_wheels else (),
+        libraries=nvidia.libraries(cuda, None, (*nvidia.MATH, "nvrtc")),
+    )
 
 
 LAYER = Layer(

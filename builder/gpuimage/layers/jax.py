@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from packaging.specifiers import SpecifierSet
 
 from gpuimage.compat import facts
-from gpuimage.compat.versions import at_least, major
+from gpuimage.compat.versions import at_least, major, numbers
 from gpuimage.host.errors import Error
 from gpuimage.layers import nvidia
 from gpuimage.layers.base import Catalog, Layer, Pins, code_from
@@ -83,11 +83,11 @@ def _bounds(version: str) -> tuple[str, ...]:
 
 
 def _missing(wanted: SpecifierSet) -> Error | None:
-    old = [f"0.{minor}.{patch}" for minor in range(1, 5) for patch in range(26)]
-    if not (found := list(wanted.filter(old))):
+    ceilings = (numbers(each.version) for each in wanted if each.operator[0] in "=~<")
+    if not any(ceiling <= numbers(facts.table("jax")[0]["since"]) for ceiling in ceilings):
         return None
     page = "add that page's address, from JAX's installation guide, to `find_links`"
-    if _ON_OWN_PAGE.keys().isdisjoint(found):
+    if not any(wanted.filter(_ON_OWN_PAGE)):
         page = f"for 0.4.11 to 0.4.25, {page}"
     return Error(
         f"jax{wanted} has its CUDA builds only on JAX's own index, jax_cuda_releases.html",

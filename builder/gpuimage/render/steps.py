@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gpuimage.compat import facts
 from gpuimage.host.errors import Error
-from gpuimage.host.paths import PREFIX, TOOLCHAIN
+from gpuimage.host.paths import PACKAGE, PREFIX, TOOLCHAIN
 from gpuimage.render import toolchain
 from gpuimage.render.contents import ACTIVATED, Contents
 from gpuimage.spec.lock import Lock, Package, SourceBuild
@@ -209,15 +209,21 @@ def _source_package(package: Package, contents: Contents) -> Iterator[Command]:
     exported = [f"{k}={quote(v)}" for k, v in contents.build_variables(package.name).items()]
     lines = [f"export {' '.join(exported)};"] if exported else []
     lines += _limit_jobs(build) if build else []
-    if build and build.tools:
+    has_tools, is_repaired = bool(build and build.tools), package.name in contents.lock.repaired
+    if build and has_tools:
         yield _requirements(build.tools)
         yield [f"{_PIP} --target {_TOOLS} -r {_REQUIREMENTS}"]
+    if is_repaired:
+        hook = (PACKAGE / "inside" / "source_build" / "sitecustomize.py").read_text()
+        yield [f"mkdir -p {_TOOLS}"]
+        yield ["printf '%s\\n'", *map(quote, hook.splitlines()), f"> {_TOOLS}/sitecustomize.py"]
+    if has_tools or is_repaired:
         lines += [f"export PYTHONPATH={_TOOLS} PATH={_TOOLS}/bin:$PATH;"]
     lines += [f"{_PIP} --no-build-isolation -r {_REQUIREMENTS}"]
     lines += [] if build and build.framework else [f"|| {_PIP} -r {_REQUIREMENTS}"]
     yield _requirements([package])
     yield ["(" + lines[0], *lines[1:-1], lines[-1] + ")"]
-    if build and build.tools:
+    if has_tools or is_repaired:
         yield [f"rm -r {_TOOLS}"]
     if build and build.gpu_code == "required" and contents.recipe.env.get("FORCE_CUDA") != "0":
         yield [

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 
 from gpuimage.fetch.conda import CondaConflict
 from gpuimage.host.errors import Conflict, Error
-from gpuimage.resolve.packages import PackageSolver, SecondCuda, Solution
+from gpuimage.resolve.packages import Overruled, PackageSolver, Solution
 from gpuimage.resolve.pythons import PythonRanking
-from gpuimage.resolve.request import Request
+from gpuimage.resolve.request import Request, pip_name
+from gpuimage.resolve.second_cuda import SecondCuda
 from gpuimage.resolve.uv_errors import PipConflict, Unbuildable
 from gpuimage.spec.lock import Stack
 
@@ -27,6 +27,22 @@ class Unsolved(Conflict):
 
     def __reduce__(self) -> tuple[object, ...]:
         return Conflict, (self.message, self.hint)
+
+
+class _Clash(NamedTuple):
+    """A conflict, which every stack with the same part in it would repeat."""
+
+    python: str
+    stack: Stack
+    conflict: PipConflict
+
+    def recurs(self, stack: Stack, python: str) -> bool:
+        words = self.conflict.words
+        may_differ = any(word.startswith("torch") for word in words) or _is_of_cuda(self.conflict)
+        if python != self.python or (may_differ and stack.index != self.stack.index):
+            return False
+        involved = (each for each in _lines(self.stack) if pip_name(each) in words)
+        return _lines(stack).issuperset(involved)
 
 
 class Attempts:
@@ -45,9 +61,16 @@ class Attempts:
         self._locked = locked_python
         self._ruled_out: dict[str, Conflict] = {}
         """The Pythons on which the recipe's own pip packages fail, whatever the stack."""
-        self._whatever_the_cuda: dict[tuple[object, ...], Conflict] = {}
-        """Conflicts by a stack's wheels and Python, which other releases of CUDA would repeat."""
+        self._known: list[_Clash] = []
         self.failures: list[tuple[Stack, Conflict]] = []
+
+    def may_solve(self, stack: Stack) -> bool:
+        """Tell whether a stack has a Python on which it would not repeat a known conflict."""
+        return not all(self._repeated(stack, python) for python in stack.pythons)
+
+    def _repeated(self, stack: Stack, python: str) -> Conflict | None:
+        found = next((each.conflict for each in self._known if each.recurs(stack, python)), None)
+        return self._ruled_out.get(python, found)
 
     def solve(self, stack: Stack, conflicts: list[Conflict]) -> Solved | None:
         """Return the solution with the fewest source packages. Add failures to `conflicts`."""
@@ -77,12 +100,9 @@ class Attempts:
 
     def _require_wheels(self, solver: PackageSolver) -> None:
         stack, python = solver.stack, solver.stack.pythons[0]
-        if python in self._ruled_out:
-            raise self._ruled_out[python]
-        key = (stack.pip, str(stack.frameworks), python)
-        if conflict := self._whatever_the_cuda.get(key):
-            raise conflict
-        own = {canonicalize_name(Requirement(line).name) for line in (*stack.pip, *stack.bounds)}
+        if repeated := self._repeated(stack, python):
+            raise repeated
+        own = set(map(pip_name, _lines(stack)))
         try:
             _ = solver.wheels_alone
         except Unbuildable as conflict:
@@ -91,10 +111,9 @@ class Attempts:
                 self._ruled_out |= {p: conflict for p in stack.pythons if p not in served}
             raise
         except PipConflict as conflict:
-            if not _is_of_cuda(conflict):
-                self._whatever_the_cuda[key] = conflict
             # Another stack may bring the index that has a `+cu118` build.
             is_local = any("+" in str(each.specifier) for each in self._request.pip)
+            self._known += [] if is_local else [_Clash(python, stack, conflict)]
             if not is_local and (own.isdisjoint(conflict.words) or self._fails_alone(python)):
                 self._ruled_out[python] = conflict
             raise
@@ -116,6 +135,10 @@ class Attempts:
         return self._ranking.with_wheels(name, SpecifierSet(f"=={version}"))
 
 
+def _lines(stack: Stack) -> set[str]:
+    return {*stack.pip, *stack.bounds}
+
+
 def _is_of_cuda(conflict: PipConflict) -> bool:
     return any(word.startswith(("nvidia-", "cuda-", "triton")) for word in conflict.words)
 
@@ -124,4 +147,4 @@ def _depends_on_python(conflict: Conflict) -> bool:
     """Tell whether another Python may avoid a conflict. uv does not show markers that applied."""
     if isinstance(conflict, CondaConflict):
         return "python" in conflict.explanation
-    return isinstance(conflict, PipConflict | SecondCuda)
+    return isinstance(conflict, PipConflict | SecondCuda | Overruled)

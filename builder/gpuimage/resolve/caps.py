@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from gpuimage.compat import facts
+from gpuimage.compat.versions import at_least
 from gpuimage.fetch.index import Index
 from gpuimage.host.errors import Conflict
 from gpuimage.layers import LAYERS
@@ -80,6 +82,18 @@ def above_placeholders(request: Request, found: Sequence[Package], index: Index)
         if each.name in unversioned and each.source == "pypi" and _is_early(each.version)
         if each.size < _PLACEHOLDER_BYTES
         and not all(_is_early(file.version or "0.0") for file in index.files(each.name))
+    ]
+
+
+def undeclared(request: Request, found: Sequence[Package]) -> list[str]:
+    """Return upper bounds for the packages that would refuse to load beside the others."""
+    versions, pins = {each.name: each.version for each in found}, exact_pins(request)
+    return [
+        f"{name}<{row['since']}"
+        for row in facts.table("undeclared")
+        if (name := row["package"]) not in pins and at_least(versions.get(name, "0"), row["since"])
+        if (other := Requirement(row["requires"])).name in versions
+        and versions[other.name] not in other.specifier
     ]
 
 

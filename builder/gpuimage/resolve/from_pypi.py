@@ -15,7 +15,7 @@ from gpuimage.resolve import pythons
 from gpuimage.resolve.packages import PYPI_NAMES
 from gpuimage.resolve.request import Request
 
-_PIN = re.compile(r"([\w.-]+)==?(\d+(?:\.\d+)*)(?:\.\*)?")
+PIN = re.compile(r"([\w.-]+)==?(\d+(?:\.\d+)*)(?:\.\*)?")
 
 
 def moved(request: Request, channel: conda.Channel, index: Index) -> tuple[Request, list[str]]:
@@ -31,10 +31,11 @@ def moved(request: Request, channel: conda.Channel, index: Index) -> tuple[Reque
 
 def _on_pypi(spec: str, channel: conda.Channel, index: Index) -> Requirement | None:
     """Return the same pin for pip, if PyPI has wheels of it and no GPU build would be lost."""
-    if not (pin := _PIN.fullmatch(spec)):
+    if not (pin := PIN.fullmatch(spec)):
         return None
     builds = [str(record.build) for record in channel.records([pin[1]])]
-    is_python = any(re.search(r"(?<![a-z])py(\d|h|_)", build) for build in builds)
+    # With no build to tell, the same name and version on PyPI are taken for the same package.
+    is_python = not builds or any(re.search(r"(?<![a-z])py(\d|h|_)", build) for build in builds)
     if not is_python or any(re.search("cuda|gpu", build) for build in builds):
         return None
     name = PYPI_NAMES.get(pin[1], canonicalize_name(pin[1]))

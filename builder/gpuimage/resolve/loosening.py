@@ -1,7 +1,7 @@
 """Move the pip pins that cannot be kept to the nearest releases that can."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,15 +14,17 @@ from gpuimage import layers
 from gpuimage.fetch.index import Index
 from gpuimage.resolve import caps, pythons
 from gpuimage.resolve.request import Request
-from gpuimage.resolve.uv_errors import PipConflict
+from gpuimage.resolve.uv_errors import NAME, NO_VERSION, PipConflict
+from gpuimage.spec.lock import Package
 
 MAX_MOVES = 12
-_NAME = r"([\w.-]+)(?:\[[^\]]*\])?(?:\{[^}]*\})?"
+_LACKING = "the index lacks that release"
+_FOLLOW_TORCH = ("torchvision", "torchaudio")
 _RANGE = r"((?:[<>=!~]=?[\w.*+!]*[\w*],?)+)"
 _DEPENDENT = r"([\w.-]+)(?:\[[^\]]*\])?(?:\{[^}]*\})?(\S*) depends? on"
-_DEPENDS = re.compile(rf"{_DEPENDENT} {_NAME}{_RANGE}")
+_DEPENDS = re.compile(rf"{_DEPENDENT} {NAME}{_RANGE}")
 _DEPENDS_ON_ONE_OF = re.compile(rf"{_DEPENDENT} one of:((?:\n +\S+$)+)", re.MULTILINE)
-_NO_VERSION = re.compile(rf"there is no version of {_NAME}==")
+_NO_WHEEL = re.compile(rf"{NAME}==\S+ has no (?:usable )?wheels")
 
 
 class Move(NamedTuple):
@@ -50,32 +52,38 @@ class _Demand(NamedTuple):
 class Loosening:
     index: Index
     python: str
-    resolve: Callable[[Request], object]
+    resolve: Callable[[Request], Sequence[Package]]
     """Resolves a request's pip packages, or raises `PipConflict`."""
 
     def of(self, request: Request) -> tuple[Request, list[Move]]:
         """Return the request with its conflicting pins moved. Raise the conflict that remains.
 
-        The pin of the package that is depended on gives way, never that of its dependent.
+        The pin of the package that is depended on gives way, unless that is a framework.
         """
         original = caps.exact_pins(request)
         demands: list[_Demand] = []
-        moves: dict[str, Move] = {}
+        reasons: dict[str, str] = {}
         while True:
             try:
-                self.resolve(request)
-                return request, list(moves.values())
+                found = {each.name: each.version for each in self.resolve(request)}
+                break
             except PipConflict as conflict:
-                demand = next(_unmet(conflict.output, caps.exact_pins(request)), None)
-                if demand is None or len(demands) == MAX_MOVES:
+                pins = caps.exact_pins(request)
+                demand = next(_unmet(conflict.output, pins), None)
+                if demand and len(demands) < MAX_MOVES:
+                    demands.append(demand)
+                    name, reasons[demand.name] = demand.name, demand.why
+                    on_it = [each for each in demands if each.name == name]
+                    if (new := self._nearest(name, Version(original[name]), on_it)) is None:
+                        raise
+                elif follower := _for_another_torch(conflict.output, pins):
+                    name, new = follower, None  # uv finds the one for this torch
+                    reasons[name] = f"{original[name]} is for another torch"
+                else:
                     raise
-                demands.append(demand)
-                name, old = demand.name, original[demand.name]
-                new = self._nearest(name, Version(old), [d for d in demands if d.name == name])
-                if new is None:
-                    raise
-            moves[name] = Move(name, old, new, demand.why)
-            request = replace(request, pip=tuple(_pinned(r, name, new) for r in request.pip))
+            request = repinned(request, {name: new})
+        moves = [Move(name, original[name], found[name], why) for name, why in reasons.items()]
+        return repinned(request, {move.name: move.new.partition("+")[0] for move in moves}), moves
 
     def _nearest(self, name: str, old: Version, demands: list[_Demand]) -> str | None:
         """Return the closest release that meets the demands, if possible one with a wheel."""
@@ -101,7 +109,8 @@ def _unmet(output: str, pins: dict[str, str]) -> Iterator[_Demand]:
     """Yield the demands in uv's explanation that a pin does not meet. A framework's pin stays."""
     for demand in _demands(output, pins):
         pin = pythons.parsed(pins.get(demand.name, ""))
-        is_fixed = layers.providing(demand.name) or demand.name in caps.TIED_TO_TORCH
+        is_tied = demand.name in caps.TIED_TO_TORCH and demand.why != _LACKING
+        is_fixed = is_tied or layers.providing(demand.name)
         if pin and not pin.local and not is_fixed and not demand.is_met_by(pin):
             yield demand
 
@@ -109,7 +118,7 @@ def _unmet(output: str, pins: dict[str, str]) -> Iterator[_Demand]:
 def _demands(output: str, pins: dict[str, str]) -> Iterator[_Demand]:
     found = [(m[1] + m[2], [(m[3], m[4])]) for m in _DEPENDS.finditer(output)]
     for match in _DEPENDS_ON_ONE_OF.finditer(output):
-        found.append((match[1] + match[2], re.findall(_NAME + _RANGE, match[3])))
+        found.append((match[1] + match[2], re.findall(NAME + _RANGE, match[3])))
     for dependent, options in (each for each in found if each[1]):
         name, written = canonicalize_name(options[0][0]), [r.rstrip(",") for _, r in options]
         try:
@@ -117,16 +126,29 @@ def _demands(output: str, pins: dict[str, str]) -> Iterator[_Demand]:
         except InvalidSpecifier:
             continue
         yield _Demand(name, ranges, f"{dependent} requires {name}{' or '.join(written)}")
-    for name in map(canonicalize_name, _NO_VERSION.findall(output)):
+    for name in map(canonicalize_name, NO_VERSION.findall(output)):
         # Within its series only: further away, the index may hold a stranger's namesake.
         if pin := pythons.parsed(pins.get(name, "")):
             series = SpecifierSet(f"=={pin.major}.{pin.minor}.*,!={pin.public}")
-            yield _Demand(name, (series,), "the index lacks that release")
+            yield _Demand(name, (series,), _LACKING)
+    for name in map(canonicalize_name, _NO_WHEEL.findall(output)):
+        if pin := pythons.parsed(pins.get(name, "")):
+            others = SpecifierSet(f"!={pin.public}")
+            yield _Demand(name, (others,), "that release has no wheel for this Python")
 
 
-def _pinned(wanted: Requirement, name: str, version: str) -> Requirement:
-    if canonicalize_name(wanted.name) != name or wanted.marker:
-        return wanted
-    moved = Requirement(str(wanted))
-    moved.specifier = SpecifierSet(f"=={version}")
-    return moved
+def _for_another_torch(output: str, pins: dict[str, str]) -> str | None:
+    pinned = (name for name in _FOLLOW_TORCH if name in pins)
+    return next((n for n in pinned if re.search(rf"{n}==\S+ depends on torch[={{]", output)), None)
+
+
+def repinned(request: Request, versions: Mapping[str, str | None]) -> Request:
+    """Return the request with these pins. None unpins a package."""
+
+    def moved(wanted: Requirement) -> Requirement:
+        copy, name = Requirement(str(wanted)), canonicalize_name(wanted.name)
+        if name in versions and not wanted.marker:
+            copy.specifier = SpecifierSet(f"=={versions[name]}" if versions[name] else "")
+        return copy
+
+    return replace(request, pip=tuple(map(moved, request.pip)))

@@ -1,68 +1,119 @@
-"""Mend a request whose pins conflict, or say how it could be mended."""
+"""Mend a request whose packages do not resolve, or say how it could be mended."""
 
-from collections.abc import Callable
+import re
 from dataclasses import dataclass, replace
 from functools import partial
 
+from packaging.utils import canonicalize_name
+
+from gpuimage.compat.versions import major
 from gpuimage.fetch import conda
 from gpuimage.fetch.index import Index
 from gpuimage.host.errors import Conflict, Error
-from gpuimage.resolve import from_pypi
+from gpuimage.resolve import caps, from_pypi
 from gpuimage.resolve.attempts import Solved, Unsolved
-from gpuimage.resolve.loosening import Loosening
-from gpuimage.resolve.packages import PackageSolver
+from gpuimage.resolve.loosening import Loosening, Move, repinned
+from gpuimage.resolve.packages import Overruled
 from gpuimage.resolve.request import Request
-from gpuimage.resolve.uv_errors import PipConflict
-from gpuimage.spec.lock import Stack
+from gpuimage.resolve.search import StackSearch
+from gpuimage.resolve.uv_errors import NotFound, PipConflict, lacking
+from gpuimage.spec.code import ProjectCode
+from gpuimage.spec.lock import Package, Stack
 
-_MAX_TRIALS = 3
+_MAX_TRIALS, _MAX_ROUNDS = 3, 30
+
+_Mended = tuple[Request, list[str]]
+"""A changed request, and a remark on each change."""
 
 
 @dataclass(frozen=True)
 class Mender:
     channel: conda.Channel
     index: Index
-    resolve: Callable[[Request], Solved]
-    solver: Callable[[Request, Stack], PackageSolver]
+    search: StackSearch
+    code: ProjectCode
     may_move_pins: bool
 
     def solved(self, request: Request) -> tuple[Request, Solved, list[str]]:
         """Return the request that resolves, its solution, and a remark on each change to it."""
-        try:
-            return request, self.resolve(request), []
-        except Unsolved as error:
-            if not isinstance(error.failures[0][1], conda.CondaConflict):
-                return self._with_moved_pins(request, error)
-            request, names = from_pypi.moved(request, self.channel, self.index)
-            if not names:
-                raise
+        remarks: list[str] = []
+        for _ in range(_MAX_ROUNDS):
             try:
-                request, solved, remarks = self.solved(request)
-            except Unsolved:  # any other error says more than the first
-                raise error from None
-        remark = "warning: taken from PyPI at their pins, which conflict on conda-forge: "
-        return request, solved, [remark + ", ".join(names), *remarks]
+                return request, self.search.resolve(request), remarks
+            except (Unsolved, NotFound) as error:
+                request, changes = self._mended(replace(request, added=()), error)
+                if not changes:
+                    raise
+                remarks += [f"warning: {each}" for each in changes]
+        return request, self.search.resolve(request), remarks
 
-    def _with_moved_pins(
-        self, request: Request, error: Unsolved
-    ) -> tuple[Request, Solved, list[str]]:
+    def _mended(self, request: Request, error: Unsolved | NotFound) -> _Mended:
+        if isinstance(error, NotFound):
+            return self._without(request, lacking(error))
+        if isinstance(first := error.failures[0][1], conda.CondaConflict):
+            return self._with_other_conda(request, first)
+        if isinstance(first, Overruled) and self.may_move_pins:
+            pins, why = caps.exact_pins(request), "conda-forge supplies it"
+            moves = [Move(name, pins[name], new, why) for name, new in first.versions.items()]
+            if all(major(move.old) == major(move.new) for move in moves):
+                return repinned(request, first.versions), [f"locked {move}" for move in moves]
+        return self._with_moved_pins(request, error)
+
+    def _without(self, request: Request, package: str | None) -> _Mended:
+        """Leave out a package that the index lacks, unless the project may use it."""
+        rest = tuple(each for each in request.pip if canonicalize_name(each.name) != package)
+        if (
+            not (self.may_move_pins and package)
+            or rest == request.pip
+            or self.code.may_use(package)
+        ):
+            return request, []
+        why = "the index lacks it, and the project's code does not name it"
+        return replace(request, pip=rest), [f"left out {package}: {why}"]
+
+    def _with_other_conda(self, request: Request, conflict: conda.CondaConflict) -> _Mended:
+        moved, names = from_pypi.moved(request, self.channel, self.index)
+        if names:
+            remark = "taken from PyPI at their pins, which conflict on conda-forge: "
+            return moved, [remark + ", ".join(names)]
+        named = set(re.findall(r"[\w.-]+", conflict.explanation)) if self.may_move_pins else set()
+        for spec in request.conda:
+            pin = from_pypi.PIN.fullmatch(spec)
+            if pin and pin[1] in named and self.channel.records([pin[1]]):
+                wider = f"{pin[1]}={pin[2].rpartition('.')[0]}".rstrip("=")
+                specs = tuple(wider if each == spec else each for each in request.conda)
+                remark = (
+                    f"took {wider} in place of {spec}, of which conda-forge has no fitting build"
+                )
+                return replace(request, conda=specs), [remark]
+        return request, []
+
+    def _with_moved_pins(self, request: Request, error: Unsolved) -> _Mended:
         stacks = [stack for stack, conflict in error.failures if isinstance(conflict, PipConflict)]
+        stacks = stacks[: _MAX_TRIALS if self.may_move_pins else 1]
+        # While the packages conflict with each other, nothing shows which framework they require.
+        if stacks and not all(request.frameworks.values()):
+            stacks.insert(0, Stack(pythons=stacks[0].pythons))
         remaining: list[Error] = []
-        for stack in stacks[: _MAX_TRIALS if self.may_move_pins else 1]:
+        for stack in stacks:
             loosening = Loosening(self.index, stack.pythons[0], partial(self._wheels, stack))
             try:
-                loosened, moves = loosening.of(replace(request, added=()))
+                loosened, moves = loosening.of(request)
             except Error as other:
                 remaining.append(other)
                 continue
-            if self.may_move_pins:
-                return loosened, self.resolve(loosened), [f"warning: locked {m}" for m in moves]
+            if self.may_move_pins and moves:
+                return loosened, [f"locked {move}" for move in moves]
             if pins := " ".join(f"{move.name}=={move.new}" for move in moves):
                 raise Conflict(error.message, f"the nearest pins that resolve: gpuimage add {pins}")
-        if self.may_move_pins and remaining and remaining[0].message != error.message:
+        if not (self.may_move_pins and remaining):
+            return request, []
+        last = remaining[0]
+        fewer, remarks = self._without(request, lacking(last))
+        if not remarks and last.message != error.message:
             # The first conflict is one that would have given way.
-            raise Error(remaining[0].message, remaining[0].hint or "loosen or drop one of the pins")
-        raise error
+            raise Error(last.message, last.hint or "loosen or drop one of the pins")
+        return fewer, remarks
 
-    def _wheels(self, stack: Stack, request: Request) -> object:
-        return self.solver(request, stack).wheels_alone
+    def _wheels(self, stack: Stack, request: Request) -> tuple[Package, ...]:
+        return self.search.solver(request, stack).wheels_alone

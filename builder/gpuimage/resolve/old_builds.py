@@ -1,5 +1,6 @@
-"""The source packages whose `setup.py` imports `pkg_resources`, which setuptools has removed."""
+"""The source packages whose `setup.py` today's setuptools refuses."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -10,16 +11,31 @@ from gpuimage.resolve.source_packages import Outline
 from gpuimage.spec.lock import Lock, Package
 
 SETUPTOOLS = "setuptools<81"
+"""The releases that have `pkg_resources`."""
 FAILURE = "No module named 'pkg_resources'"
 
 
-def unbuildable(lock: Lock, outline: Callable[[Package], Outline]) -> str | None:
-    """Return such a package, unless the image's setuptools, which a build uses, is old enough."""
-    own = [each.version for each in lock.conda + lock.pip if each.name == "setuptools"]
-    if own and own[0] in Requirement(SETUPTOOLS).specifier:
-        return None
+def setup_scripts(lock: Lock, outline: Callable[[Package], Outline]) -> dict[str, str]:
+    """Return the text of each source package's `setup.py`."""
+    found = {}
     for package in (each for each in lock.pip if not each.is_wheel):
         with suppress(Error):  # the toolchain's solver reports it
-            if outline(package).imports_pkg_resources:
-                return package.name
-    return None
+            found[package.name] = outline(package).scripts.get("setup.py", "")
+    return found
+
+
+def lacking_pkg_resources(lock: Lock, scripts: dict[str, str]) -> tuple[str, ...]:
+    """Return the packages that import it, unless the image's setuptools, which builds, has it."""
+    own = [each.version for each in lock.conda + lock.pip if each.name == "setuptools"]
+    if own and own[0] in Requirement(SETUPTOOLS).specifier:
+        return ()
+    return _matching(r"^(import|from) pkg_resources\b", scripts)
+
+
+def with_invalid_versions(scripts: dict[str, str]) -> tuple[str, ...]:
+    """Return the packages that build only with the repair in `inside/source_build`."""
+    return _matching(r"""[<>]=?\s*\d[\d.]*\.\*?\s*[,;"']""", scripts)
+
+
+def _matching(pattern: str, scripts: dict[str, str]) -> tuple[str, ...]:
+    return tuple(name for name, text in scripts.items() if re.search(pattern, text, re.MULTILINE))

@@ -1,7 +1,7 @@
 """Resolve every package of an image, for one choice of layers."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +16,7 @@ from gpuimage.compat.verdict import Gpu
 from gpuimage.fetch import conda
 from gpuimage.host import files
 from gpuimage.host.errors import Conflict
-from gpuimage.resolve import caps, programs
+from gpuimage.resolve import caps, programs, second_cuda
 from gpuimage.resolve.request import Request
 from gpuimage.resolve.waiting import announced
 from gpuimage.resolve.wheels import WheelResolver
@@ -49,7 +49,6 @@ _CUDA_WHEEL = re.compile(
 _WITH_PIP = ("pip", "setuptools", "wheel", "packaging")
 _DISPLACEABLE = ("setuptools", "wheel")
 _PIP_COMES_ALONE = "3.13"
-_CUDA_CONDA = re.compile(r"cudatoolkit|(lib)?cudnn|libcublas")
 
 
 @dataclass(frozen=True)
@@ -72,12 +71,15 @@ class WantsCondaBuild(Conflict):
     """A conda package depends on the framework, so conda has to supply it."""
 
 
-class SecondCuda(Conflict):
-    """A package brings another CUDA than the stack's. Finding out which one takes time."""
+class Overruled(Conflict):
+    """conda installs packages that the recipe pins for pip, and has no build at those pins."""
 
-    def __init__(self, message: str, culprit: Callable[[], str]) -> None:
-        super().__init__(message)
-        self.culprit = culprit
+    def __init__(self, versions: dict[str, str]) -> None:
+        super().__init__(
+            f"conda-forge supplies {', '.join(versions)} in this image, and no build fits the pin",
+            "take its versions: gpuimage add " + " ".join(map("==".join, versions.items())),
+        )
+        self.versions = versions
 
 
 @dataclass(frozen=True)
@@ -123,22 +125,27 @@ class PackageSolver:
             ]
             for relation in ("<=", "=="):
                 limits = [f"{name} {relation}{version}" for name, version in wanted]
-                try:
-                    return self._with_wheels(self._conda(specs, limits), digest)
-                except Conflict:
-                    continue
+                with suppress(Conflict):
+                    installed = self._conda(specs, self._attainable(limits, installed))
+                    return self._with_wheels(installed, digest)
             raise self._blaming_conda(conflict, installed) from None
 
+    def _attainable(self, limits: Sequence[str], installed: Sequence[Package]) -> list[str]:
+        """Leave out each limit that no build meets, which would undo all the others."""
+        names = {each.name for each in installed}
+        records = self.channel.records(names.intersection(map(conda.name_of, limits)))
+        return [
+            limit
+            for limit, spec in zip(limits, map(conda.parse_spec, limits), strict=True)
+            if spec.name.normalized not in names or any(each.matches(spec) for each in records)
+        ]
+
     def _blaming_conda(self, conflict: Conflict, installed: Sequence[Package]) -> Conflict:
-        """Name a pin that conda overrules, where uv would say that the recipe has both versions."""
+        """Name the pins that conda overrules, where uv would say that the recipe has both."""
         provided = python_packages(self._undisplaced(installed))
-        for name, pin in caps.exact_pins(self.request).items():
-            if name in provided and f"{name}=={provided[name]}" in conflict.message:
-                conflict.hint = (
-                    f"conda-forge supplies {name} in this image, and no build of {pin} fits: "
-                    f"gpuimage add {name}=={provided[name]}"
-                )
-        return conflict
+        pins = caps.exact_pins(self.request)
+        others = {n: v for n, v in provided.items() if v not in SpecifierSet(f"=={pins.get(n, v)}")}
+        return Overruled(others) if others else conflict
 
     def _keeps_conda(self, digest: str) -> bool:
         """Tell whether the locked conda packages answer this request, and lack none of pip's."""
@@ -204,8 +211,9 @@ class PackageSolver:
             prefer=self.previous.pip if self.previous else self._beside_pip,
             local=self.request.local,
         )
-        floors = caps.above_placeholders(self.request, found, self.uv.pypi)
-        return self._wheels([*pins, *floors], only) if floors else found
+        more = caps.above_placeholders(self.request, found, self.uv.pypi)
+        more += [each for each in caps.undeclared(self.request, found) if each not in pins]
+        return self._wheels([*pins, *more], only) if more else found
 
     @cached_property
     def _beside_pip(self) -> list[Package]:
@@ -267,7 +275,10 @@ class PackageSolver:
         own = {conda.name_of(spec) for spec in self.request.conda}
         runs_git = not {"git", "gitpython"}.isdisjoint(self.request.names)
         if runs_git or any((wheel.url or "").startswith("git+") for wheel in wheels):
-            needed += ["git", "less"]
+            # No build of git's pager goes with Python 3.6's git.
+            needed += (
+                ["git", "less"] if versions.at_least(self.stack.pythons[0], "3.7") else ["git"]
+            )
         # The recipe's own compiler replaces the layer's.
         layered = [s for s in self.stack.conda if conda.name_of(s) not in own & {"gcc", "gxx"}]
         python = max(self.stack.pythons[0], self.request.python or "", key=len)
@@ -318,48 +329,20 @@ class PackageSolver:
                 )
 
     def _require_one_cuda(self, solution: Solution) -> None:
-        from_conda = [p for p in solution.conda if _CUDA_CONDA.fullmatch(p.name)]
-        runtimes = r"nvidia-(cuda-runtime|cudnn|cublas)(-cu\d+)?"
-        from_wheels = [p for p in solution.pip if re.fullmatch(runtimes, p.name)]
-        if self.stack.cuda is None:
+        if not (second := second_cuda.find(self.stack, solution.conda, solution.pip)):
             return
-        second = from_conda if self.stack.supplier == "wheels" else from_wheels
-        major = versions.major(self.stack.cuda)
-        # CUTLASS installs its compiler for several CUDAs at once.
-        other_major = rf"nvidia-(?!cutlass).*-cu(?!{major}$)\d+|cupy-cuda(?!{major})\d+x"
-        other_major += "|nvidia-cuda-runtime" if major < 13 else ""
-        second += [p for p in solution.pip if re.fullmatch(other_major, p.name)]
-        if second:
-            raise SecondCuda(
-                f"{second[0].name} {second[0].version} would be a second CUDA beside {self.stack}",
-                lambda: self._dependents(second[0], solution),
-            )
 
-    def _dependents(self, package: Package, solution: Solution) -> str:
-        """Name the recipe's packages that bring this one in."""
-        if package in solution.pip:
-            return " and ".join(self._pip_dependents(package)) or "the package that brings it"
-        locked = {each.file for each in solution.conda}
-        names = [each.name for each in solution.conda if not _CUDA_CONDA.fullmatch(each.name)]
-        found = {
-            record.name.normalized
-            for record in self.channel.records(names)
-            if any(spec.split()[0] == package.name for spec in record.depends)
-            and conda.as_package(record).file in locked
-        }
-        return " and ".join(sorted(found)) or "the package that brings it"
+        def wheels_of(pip: Sequence[Requirement]) -> tuple[Package, ...]:
+            return replace(
+                self, request=replace(self.request, pip=tuple(pip), local=())
+            ).wheels_alone
 
-    def _pip_dependents(self, package: Package) -> list[str]:
-        """Resolve the recipe's pip packages by halves, to find one that brings this one in."""
-        suspects = list(self.request.pip)
-        while len(suspects) > 1:
-            half = suspects[: len(suspects) // 2]
-            fewer = replace(self, request=replace(self.request, pip=tuple(half), local=()))
-            is_there = any(each.name == package.name for each in fewer.wheels_alone)
-            suspects = half if is_there else suspects[len(half) :]
-        alone = replace(self, request=replace(self.request, pip=tuple(suspects), local=()))
-        is_there = any(each.name == package.name for each in alone.wheels_alone)
-        return [each.name for each in suspects if is_there]
+        def dependents() -> list[str]:
+            if second in solution.pip:
+                return second_cuda.pip_dependents(second, self.request.pip, wheels_of)
+            return second_cuda.conda_dependents(second, solution.conda, self.channel)
+
+        raise second_cuda.SecondCuda(second, self.stack, dependents)
 
 
 def _conda_names(name: str) -> list[str]:

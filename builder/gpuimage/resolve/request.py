@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -136,6 +137,7 @@ def framework(text: str) -> tuple[str, SpecifierSet, str | None]:
         raise Error(f"'{text}' has no valid version", f"write it like {name}==2.3") from None
 
 
+@cache
 def pip_name(text: str) -> str:
     return canonicalize_name(requirement(text).name)
 

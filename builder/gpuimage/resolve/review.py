@@ -11,7 +11,7 @@ from gpuimage import layers
 from gpuimage.compat.needs import normalised
 from gpuimage.compat.verdict import Gpu, driver_conflict, is_arm, judge
 from gpuimage.host.errors import Conflict, Error
-from gpuimage.resolve.packages import SecondCuda
+from gpuimage.resolve.second_cuda import SecondCuda
 from gpuimage.resolve.target import Target
 from gpuimage.spec.lock import Lock, Stack
 

@@ -24,10 +24,14 @@ _UNPURGED = 3600  # seconds for which a scratch purge has surely left a tree who
 _C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".pyx")
 _NOT_BUILT = re.compile(r"(^|/)(third_?party|3rdparty|cutlass|tests?|examples?|benchmarks?|docs?)/")
 _IMPORTS_TORCH = re.compile(r"^\s*(import|from) torch\b|find_package\(\s*Torch\b", re.MULTILINE)
+_USES_CUDA = re.compile(r"CUDAExtension\(|= CUDAExtension\b")
 # A block that runs only if the user sets a variable. A build sets FORCE_CUDA by itself.
+_IF_VARIABLE = r"""if os\.(?:getenv|environ\.get)\(["'](?!FORCE_CUDA)\w+["']"""
+_INDENTED = r"(?:[ \t].*\n|\r?\n)*"
 _OPT_IN = re.compile(
-    r"""^if os\.(getenv|environ\.get)\(["'](?!FORCE_CUDA)\w+["'](, ["']0["'])?\) == ["']1["']:"""
-    r".*\n([ \t].*\n|\r?\n)*",
+    rf"""^{_IF_VARIABLE}(, ["']0["'])?\) == ["']1["']:.*\n{_INDENTED}"""
+    # The rest of a function that returns unless it is set.
+    rf"""|^    {_IF_VARIABLE}, ["']0["']\) == ["']0["']:\s+return .*\n{_INDENTED}""",
     re.MULTILINE,
 )
 
@@ -50,18 +54,13 @@ class Outline:
     @property
     def has_cuda_extension(self) -> bool:
         """Whether it has one that does not wait for a variable, as fairscale's does."""
-        script, call = self.scripts.get("setup.py", ""), "CUDAExtension("
-        is_opt_in = call in script and call not in _OPT_IN.sub("", script)
+        script = self.scripts.get("setup.py", "")
+        is_opt_in = _USES_CUDA.search(script) and not _USES_CUDA.search(_OPT_IN.sub("", script))
         return self.mentions(r"CUDAExtension\b") and not is_opt_in
 
     @property
     def imports_torch(self) -> bool:
         return any(map(_IMPORTS_TORCH.search, self.scripts.values()))
-
-    @property
-    def imports_pkg_resources(self) -> bool:
-        script = self.scripts.get("setup.py", "")
-        return re.search(r"^(import|from) pkg_resources\b", script, re.MULTILINE) is not None
 
     @property
     def build_requirements(self) -> list[str]:

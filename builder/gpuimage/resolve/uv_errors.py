@@ -11,6 +11,10 @@ from gpuimage.fetch.sources import NETWORK_HINT, Sources
 from gpuimage.host.errors import Conflict, Error
 from gpuimage.host.secrets import redact
 
+NAME = r"([\w.-]+)(?:\[[^\]]*\])?(?:\{[^}]*\})?"
+"""A package as uv writes it, with its extras and marker."""
+NO_VERSION = re.compile(rf"there is no version of {NAME}==")
+
 
 class PipConflict(Conflict):
     """uv found no solution."""
@@ -19,7 +23,13 @@ class PipConflict(Conflict):
         # uv says "you require" of every input, including those that gpuimage adds.
         detail = _indented(re.sub(r"you\s+require", "the image requires", output))
         detail = re.sub(r"your\s+requirements", "the requirements", detail)
+        detail = re.sub(r"\n *hint: Wheels are required for .*", "", detail)
         super().__init__(f"the pip packages do not resolve on Python {python}:\n{detail}")
+        if unbuilt := re.search(r"Wheels are required for `(\S+)`", output):
+            self.hint = (
+                f"{unbuilt[1]} is not compiled from source: take a release with a wheel for "
+                f"Python {python}, another Python, or list it under `conda`"
+            )
         self.output = output
         self.words = {canonicalize_name(word) for word in re.findall(r"\w[\w.-]*\w|\w", output)}
         """The words of uv's explanation, among which are the packages that take part."""
@@ -44,8 +54,26 @@ class Unbuildable(PipConflict):
             + _indented(output)
         )
         self.hint = f"take a release of {package} that has wheels, or list it under `conda`"
-        if "error in gym setup command" in output:
-            self.hint = "gym 0.19 to 0.21 have invalid metadata: take gym 0.22 or later"
+
+
+class NotFound(Error):
+    """No index has a package of this name."""
+
+    def __init__(self, package: str, indexes: Sequence[Index]) -> None:
+        super().__init__(
+            f"no package named '{package}' on {' or '.join(index.name for index in indexes)}",
+            "check its spelling. If another index has it, list that under `indexes`; if a "
+            f"repository does, write '{package} @ git+URL'",
+        )
+        self.package = package
+
+
+def lacking(error: Error) -> str | None:
+    """Return the package whose name or pinned release the indexes lack, if that is the error."""
+    if isinstance(error, NotFound):
+        return error.package
+    found = NO_VERSION.search(error.output) if isinstance(error, PipConflict) else None
+    return canonicalize_name(found[1]) if found else None
 
 
 def explain(
@@ -57,8 +85,8 @@ def explain(
         sources.require_network("the pip packages are not in the cache")
     if denied := re.search(r"\((40[13]) \w+\) for url \((\S+)\)", output):
         return Denied(denied[2], int(denied[1]))
-    if pytorch_index and (lacking := _lacking_build(output, sources, pytorch_index)):
-        return lacking
+    if pytorch_index and (error := _lacking_build(output, sources, pytorch_index)):
+        return error
     if missing := re.search(r"Because (\S+) was not found in the package registry", output):
         return _not_found(canonicalize_name(missing[1].partition("[")[0]), indexes)
     if re.search(r"could not read Username|Authentication failed", output):
@@ -88,6 +116,11 @@ def explain(
             f"a package's build script fails when asked for its requirements:\n{_indented(output)}",
             "correct the script, or install a wheel of that package",
         )
+    if archive := re.search(r"Expected direct URL \(`(\S+)`\) to end in a supported", output):
+        return Error(
+            f"{archive[1]} does not end like an archive",
+            "link to a .tar.gz, .zip or .whl file, or put git+ before a repository's URL",
+        )
     return Unreachable(f"resolving the pip packages failed:\n{_indented(output)}", NETWORK_HINT)
 
 
@@ -96,22 +129,19 @@ def _not_found(package: str, indexes: Sequence[Index]) -> Error:
     for index in indexes:
         if (status := index.status(package)) in (401, 403):
             return Denied(f"for {package}, {index.name}", status)
-    return Error(
-        f"no package named '{package}' on {' or '.join(index.name for index in indexes)}",
-        "check its spelling. If another index has it, list that under `indexes`",
-    )
+    return NotFound(package, indexes)
 
 
 def _lacking_build(output: str, sources: Sources, directory: str) -> Error | None:
-    lacking = re.search(rf"there is no version of (torch==\S+\+{directory})", output)
-    if not lacking:
+    build = re.search(rf"there is no version of (torch==\S+\+{directory})", output)
+    if not build:
         return None
     if not (mirror := sources.mirrors.get("pytorch")):
-        return Unreachable(f"that index does not offer {lacking[1]}, or a proxy blocks it")
+        return Unreachable(f"that index does not offer {build[1]}, or a proxy blocks it")
     index = Index(sources, f"{mirror}/{directory}")
     if (status := index.status("torch")) in (401, 403):
         return Denied(f"its mirror {mirror}", status)
-    return Unreachable(f"its mirror {redact(mirror)} lacks {lacking[1]}")
+    return Unreachable(f"its mirror {redact(mirror)} lacks {build[1]}")
 
 
 def _indented(output: str) -> str:

@@ -2,13 +2,11 @@
 
 import os
 import re
-import sys
 import tempfile
 import tomllib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -17,6 +15,7 @@ import tomlkit
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
+from gpuimage.compat import facts
 from gpuimage.fetch import logins
 from gpuimage.fetch.index import UV, Denied, Index
 from gpuimage.fetch.sources import Sources
@@ -24,12 +23,10 @@ from gpuimage.host import files, paths, process
 from gpuimage.host.errors import Conflict, Error
 from gpuimage.host.secrets import redact
 from gpuimage.resolve import old_builds, uv_errors, wheel_tags
+from gpuimage.resolve.interpreters import Interpreters
 from gpuimage.resolve.waiting import announced
 from gpuimage.spec.lock import GLIBC, Package
 from gpuimage.spec.recipe import has_credentials
-
-# The layer of old TensorFlow adds this. Its early releases are placeholders that fail.
-_PTXAS = "nvidia-cuda-nvcc-cu11"
 
 
 class LocalPackage(NamedTuple):
@@ -50,8 +47,11 @@ class _Question(NamedTuple):
 class WheelResolver:
     """Runs `uv pip compile` for the image's platform."""
 
-    def __init__(self, sources: Sources, as_of: str | None) -> None:
+    def __init__(
+        self, sources: Sources, as_of: str | None, interpreters: Interpreters | None = None
+    ) -> None:
         self._sources = sources
+        self._interpreters = interpreters or Interpreters(sources)
         self.as_of = as_of
         self.undated: set[str] = set()
         """The packages of the last resolution for which no release up to `as_of` would do."""
@@ -59,6 +59,10 @@ class WheelResolver:
         self._extra = [Index(sources, url) for url in sources.indexes]
         self._answers: dict[_Question, tuple[tuple[Package, ...], set[str]]] = {}
         self._conflicts: dict[_Question, Conflict] = {}
+
+    def close(self) -> None:
+        self.pypi.close()
+        self._interpreters.close()
 
     def resolve(
         self,
@@ -109,6 +113,7 @@ class WheelResolver:
             )
             (directory / "constraints.txt").write_text("\n".join(constraints))
             (directory / "pylock.toml").write_text(_preferences(prefer))
+            (directory / "uv.toml").write_text(_wheels_only(requirements, prefer))
             self._compile_dated(directory, python, index, _pinned(requirements, constraints))
             resolved = tomllib.loads((directory / "pylock.toml").read_text()).get("packages", [])
         links = {canonicalize_name(r.name): r.url for r in map(Requirement, requirements) if r.url}
@@ -161,41 +166,43 @@ class WheelResolver:
             )
         return replace(package, source="url", url=url)
 
-    @cached_property
-    def _today(self) -> "WheelResolver":
-        return WheelResolver(self._sources, None)
-
     def _compile_dated(
         self, directory: Path, python: str, index: str | None, pins: set[str]
     ) -> None:
         """Resolve as of the recipe's date, except for pinned packages and what they require."""
         self.undated = set()
-        pins = pins | {_PTXAS}
         read: set[str] = set()
         while True:
             try:
                 return self._compile(directory, python, index, pins | self.undated)
             except uv_errors.Unbuildable as conflict:
                 release = f"{conflict.package}=={conflict.version}"
-                if not self.as_of or release in read:
+                if release in read:
                     raise
-                # Build tools of that date fail beside today's setuptools, and a build takes
-                # today's. uv keeps the metadata that it reads with those.
                 read.add(release)
-                with suppress(Conflict):
-                    self._today.resolve([release], python)
+                self._read_as_a_build_would(release, python)
             except uv_errors.TooRecent as conflict:
                 if conflict.packages <= self.undated:
                     raise
                 self.undated |= conflict.packages
 
+    def _read_as_a_build_would(self, release: str, python: str) -> None:
+        """Run a build script on the image's Python, with today's tools. uv keeps its metadata.
+
+        Old scripts refuse a late Python, and the tools of their day fail beside late setuptools.
+        """
+        with suppress(Error):
+            self._interpreters.install(python)
+            if self.as_of:
+                WheelResolver(self._sources, None, self._interpreters).resolve([release], python)
+
     def _compile(self, directory: Path, python: str, index: str | None, undated: set[str]) -> None:
         command = [
             *(UV, "pip", "compile", "--quiet", "requirements.in"),
             *("--constraints", "constraints.txt", "--output-file", "pylock.toml"),
-            *("--python", sys.executable, "--python-version", f"{python}.99"),
+            *("--python", self._interpreters.path_for(python), "--python-version", f"{python}.99"),
             *("--python-platform", f"x86_64-manylinux_{GLIBC.replace('.', '_')}"),
-            *("--cache-dir", str(paths.cache() / "uv")),
+            *("--cache-dir", str(paths.cache() / "uv"), "--config-file", "uv.toml"),
             *(["--offline"] if self._sources.offline else []),
         ]
         if self.as_of:  # source packages are read with this Python, which old setuptools predate
@@ -261,6 +268,14 @@ def _preferences(packages: Iterable[Package]) -> str:
     """Return a pylock.toml of these versions: uv prefers those in its output file."""
     entries = [{"name": package.name, "version": package.version} for package in packages]
     return tomlkit.dumps({"lock-version": "1.0", "created-by": "gpuimage", "packages": entries})
+
+
+def _wheels_only(requirements: Sequence[str], locked: Sequence[Package]) -> str:
+    """Return uv's setting against the builds that would fail. A URL or an old lock overrides it."""
+    spared = {each.name for each in locked if not each.is_wheel}
+    spared |= {canonicalize_name(r.name) for r in map(Requirement, requirements) if r.url}
+    names = [row["package"] for row in facts.table("wheels_only") if row["package"] not in spared]
+    return tomlkit.dumps({"no-build-package": names})
 
 
 def _local_package(

@@ -132,6 +132,8 @@ class Lock:
     platform: str = PLATFORM
     source_builds: tuple[SourceBuild, ...] = ()
     """The source packages that compile something."""
+    repaired: tuple[str, ...] = ()
+    """The source packages whose `setup.py` has invalid versions, which their build repairs."""
     compiled_at_run_time: tuple[str, ...] = ()
     """The packages that compile in jobs. Only with one of them does the image keep `toolchain`."""
     toolchain_request: str | None = None
@@ -245,6 +247,7 @@ def _lock(table: Table) -> Lock:
         source_builds=tuple(
             map(_source_build, table.tables("source_builds", SourceBuild.__dataclass_fields__))
         ),
+        repaired=table.texts("repaired"),
         compiled_at_run_time=table.texts("compiled_at_run_time"),
         toolchain_request=table.text("toolchain_request"),
         toolchain=tuple(map(_package, table.tables("toolchain", Package.__dataclass_fields__))),

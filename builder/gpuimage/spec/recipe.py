@@ -13,6 +13,8 @@ from gpuimage.spec.names import VARIABLE, check_name, name_from
 from gpuimage.spec.recipe_files import FILE_NAME
 
 FORMAT = 1
+AS_OF_PINS = "pins"
+"""For `as_of`: the time of the newest release that the recipe pins."""
 MPIS = ("openmpi", "mpich")
 CPU_FRAMEWORKS = ("jax", "tensorflow")
 
@@ -89,8 +91,10 @@ class Recipe:
             value = getattr(self, layer)
             if value is not None and not re.fullmatch(r"[0-9]+(\.[0-9]+){0,3}", value):
                 raise Error(f"'{value}' is not a {layer} version", f"write it like {example}")
-        if self.as_of and not _is_date(self.as_of):
-            raise Error(f"as_of '{self.as_of}' is not a date", "write it like 2021-03-31")
+        if self.as_of and self.as_of != AS_OF_PINS and not _is_date(self.as_of):
+            raise Error(
+                f"as_of '{self.as_of}' is not a date", 'write it like 2021-03-31, or "pins"'
+            )
         for name in self.cpu_only:
             if name not in CPU_FRAMEWORKS:
                 raise Error(f"cpu_only cannot hold '{name}'", choices(name, CPU_FRAMEWORKS))

@@ -5,6 +5,8 @@ take gigabytes and a CUDA toolkit. Nothing is compiled here: that happens in the
 """
 
 import ast
+import os
+import runpy
 import sys
 from importlib.machinery import ModuleSpec
 from typing import Any, Iterator, Optional
@@ -95,3 +97,5 @@ def _setup_requires_torch() -> bool:
 
 if _setup_requires_torch():
     sys.meta_path.insert(0, TorchStandIn())
+# Python loads only one sitecustomize.
+runpy.run_path(os.path.join(os.path.dirname(__file__), "..", "source_build", "sitecustomize.py"))

@@ -1,0 +1,72 @@
+"""Complete a draft with the framework that the project imports, and the packages it holds."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from gpuimage import layers
+from gpuimage.importers import advice, frameworks, text
+from gpuimage.importers.draft import Dependency, Draft, spec_of
+from gpuimage.spec.code import ProjectCode
+
+_TORCH_COMPANIONS = ("torchvision", "torchaudio")
+_MAX_DEPTH = 4
+_DECLARED = r"""(?:^|[(,])\s*{}\s*=\s*["']([\w.+-]+)["']"""
+
+
+def add_imported_framework(draft: Draft, code: ProjectCode) -> None:
+    """Add the framework that the code imports most, if the file leaves it to the reader."""
+    names = {each.name for each in draft.entries}
+    has_one = any(map(frameworks.layer_of, draft.entries)) or advice.CPU_TENSORFLOW in names
+    if has_one or draft.locks:
+        return
+    name = max(layers.LAYERS, key=lambda each: code.imports[each])
+    if not code.imports[name]:
+        return
+    for module in (name, *(_TORCH_COMPANIONS if name == "torch" else ())):
+        if (count := code.imports[module]) and module not in names:
+            draft.add(Dependency("pip", module))
+            draft.note(
+                module,
+                f"ADDED, as {count} of the project's files import it and the file does not list "
+                "it; pin the version that the project's README names",
+            )
+
+
+def take_own_packages(draft: Draft, code: ProjectCode) -> None:
+    """Take a pinned package from the project's tree, if that holds it at the same version.
+
+    `pip freeze` and conda's export list what was installed from a directory as if PyPI had it.
+    """
+    pins = {
+        each.name: each
+        for each in draft.entries
+        if each.source == "pip" and text.pinned(each.versions) and not each.url
+        if not frameworks.layer_of(each)
+    }
+    for directory, name, version in _packages(code) if pins else ():
+        is_root = directory == code.root
+        if (entry := pins.get(name)) and (is_root or text.contains(entry.versions, version)):
+            del pins[name]
+            draft.entries[:] = [each for each in draft.entries if each.name != name]
+            draft.note(spec_of(entry), "taken from the project's own directory, not from PyPI")
+            draft.add_local(directory, editable=is_root)
+
+
+def _packages(code: ProjectCode) -> Iterator[tuple[Path, str, str]]:
+    """Yield each directory that declares a package, with its name and version."""
+    for path in map(Path, code.files):
+        is_script = path.name in ("setup.py", "pyproject.toml") and len(path.parts) <= _MAX_DEPTH
+        if is_script and os.path.isfile(file := code.root / path) and os.access(file, os.R_OK):
+            script = file.read_text("utf-8", "replace")
+            # Extensions have a `name` too.
+            script = script.rpartition("setup(" if path.suffix == ".py" else "[project]")[2]
+            name, version = (
+                re.search(_DECLARED.format(key), script, re.MULTILINE)
+                for key in ("name", "version")
+            )
+            if name:
+                yield file.parent, canonicalize_name(name[1]), version[1] if version else "0.0.0"

@@ -1,0 +1,45 @@
+"""The days that `as_of = "pins"` may stand for."""
+
+from collections.abc import Iterator
+from datetime import date, timedelta
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from gpuimage.fetch.index import Index
+from gpuimage.resolve import pythons
+from gpuimage.resolve.request import Request
+from gpuimage.resolve.waiting import announced
+
+_DELAY = timedelta(days=30)  # the pins were written down a little after their newest release
+_STEP = timedelta(days=90)
+
+
+def from_pins_on(request: Request, index: Index) -> Iterator[str]:
+    """Yield days up to today, from just after the newest release that the request names."""
+    listed = [(canonicalize_name(r.name), r.specifier) for r in request.pip if not r.url]
+    named = [
+        (name, SpecifierSet(f"=={bound.version}"))
+        for name, bounds in (*listed, *request.frameworks.items())
+        for bound in bounds
+        if bound.operator in ("==", ">=", "~=")
+    ]
+    index.prefetch(name for name, _ in named)
+    with announced("looking up when the pinned releases came out"):
+        released = [day for name, wanted in named if (day := _released(index, name, wanted))]
+    day = max(released, default=date.today()) + _DELAY
+    while day < date.today():
+        yield day.isoformat()
+        day += _STEP
+
+
+def _released(index: Index, name: str, wanted: SpecifierSet) -> date | None:
+    """Return the first day of the newest release in `wanted`. Wheels may be added years later."""
+    files = [
+        (version, file.upload_time.date())
+        for file in index.files(name)
+        if file.upload_time and (version := pythons.parsed(file.version or ""))
+        if wanted.contains(version)
+    ]
+    newest = max((version for version, _ in files), default=None)
+    return min((day for version, day in files if version == newest), default=None)

@@ -1,0 +1,50 @@
+"""What a project's own code imports or names. It is searched as text, and never run."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from gpuimage.spec.local import project_files
+
+_MAX_FILES, _MAX_BYTES = 50_000, 2_000_000
+# In a notebook, a line of code starts with a quote.
+_IMPORT = re.compile(rb'^[ \t"]*(?:import (\w+)|from (\w+)[\w.]* import\b)', re.MULTILINE)
+
+
+class ProjectCode:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    @cached_property
+    def files(self) -> list[str]:
+        """Return the relative paths of the project's files, as many as are searched."""
+        return list(islice(project_files(self.root), _MAX_FILES))
+
+    @cached_property
+    def imports(self) -> Counter[str]:
+        """Return the number of files that import each top-level module."""
+        found: Counter[str] = Counter()
+        for text in self._texts((".py", ".ipynb")):
+            found.update({(plain or parent).decode() for plain, parent in _IMPORT.findall(text)})
+        return found
+
+    def may_use(self, package: str) -> bool:
+        """Tell whether the code names a package. Without all of the code, it may."""
+        if not self.imports or len(self.files) == _MAX_FILES:
+            return True
+        # A module is often named after one end of its package: `pointnet2-ops`, `nvidia-apex`.
+        words = package.split("-")
+        spellings = ["[-_.]?".join(words), *(w for w in (words[0], words[-1]) if w in self.imports)]
+        pattern = re.compile(rf"\b({'|'.join(spellings)})\b".encode(), re.IGNORECASE)
+        return any(map(pattern.search, self._texts((".py", ".ipynb", ".sh"))))
+
+    def _texts(self, suffixes: Sequence[str]) -> Iterator[bytes]:
+        for path in (self.root / name for name in self.files if name.endswith(tuple(suffixes))):
+            with suppress(OSError):
+                if path.is_file():  # a pipe would block
+                    with path.open("rb") as file:
+                        yield file.read(_MAX_BYTES)

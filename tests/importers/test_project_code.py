@@ -1,0 +1,52 @@
+"""What `init` and `lock` learn from the project's own files."""
+
+import os
+
+import pytest
+
+from gpuimage.spec.code import ProjectCode
+
+
+def test_the_framework_that_the_code_imports_is_added(desk):
+    desk.write("train.py", "import torch.nn\nfrom torchvision.models import resnet\n")
+    desk.write("plots/all.ipynb", '{"source": [\n  "import torch\\n"\n]}')
+    desk.write("log.py", "def log():\n    import tensorflow as tf\n")
+    found = desk.init("tqdm")
+    assert (found.recipe.frameworks, found.recipe.pip) == (("torch",), ("tqdm", "torchvision"))
+    assert found.noted("torch: ADDED", "2 of the project's files")
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "frameworks"),
+    [("jax", (), ("jax",)), ("tensorflow-cpu", (), ()), ("tqdm", ("--framework=jax",), ("jax",))],
+)
+def test_a_stated_framework_is_not_second_guessed(desk, text, flags, frameworks):
+    desk.write("train.py", "import torch\n")
+    assert desk.init(text, *flags).recipe.frameworks == frameworks
+
+
+def test_comments_and_environments_import_nothing(desk):
+    desk.write("train.py", "# import torch\nimport torchy\n")
+    desk.write("env/pyvenv.cfg", "")
+    desk.write("env/lib/site.py", "import torch\n")
+    os.mkfifo(desk.directory / "pipe.py")
+    assert desk.init("tqdm").recipe.frameworks == ()
+
+
+def test_a_frozen_package_of_the_project_comes_from_its_directory(desk):
+    desk.write("setup.py", "setup(name='My_Model', version=find())")
+    desk.write("ops/setup.py", "a = Extension(name='ops._C')\nsetup(\n    name='knn',\n)")
+    desk.write("vendor/six/pyproject.toml", '[project]\nname = "six"\nversion = "1.0"')
+    recipe = desk.init("my-model==0.1\nknn==0.0.0\nsix==1.16.0").recipe
+    assert (recipe.editable, recipe.local, recipe.pip) == ((".",), ("ops",), ("six==1.16.0",))
+
+
+@pytest.mark.parametrize(
+    ("package", "may_use"),
+    [("en-core-web-sm", True), ("pointnet2-ops", True), ("my-tool", True), ("leftover", False)],
+)
+def test_a_package_is_unused_only_if_no_script_names_it(tmp_path, package, may_use):
+    assert ProjectCode(tmp_path).may_use(package)  # there is no code to tell from
+    (tmp_path / "a.py").write_text("import pointnet2\nnlp = load('en_core_web_sm')\n")
+    (tmp_path / "job.sh").write_text("my-tool --fast\n")
+    assert ProjectCode(tmp_path).may_use(package) == may_use
