@@ -5,7 +5,7 @@ import pytest
 from gpuimage.compat import models
 from gpuimage.compat.verdict import judge
 from gpuimage.convert import environment
-from support.binaries import Environment, library, write
+from support.binaries import Environment, fatbin, library, write
 
 PROVIDER = '''"""def gone():
 is only in this docstring."""
@@ -43,6 +43,7 @@ def limits(env):
 def install(env, source, provider=PROVIDER, requires=("torch",)):
     env.torch()
     write(env.site, {f"torch/{name}": "int8: dtype\n" for name in TORCH_NAMES})
+    write(env.site, {"torch/include/c10/core/ScalarType.h": "_(c10::dummy<7>, UInt7)"})
     env.pip("base", "2", {"base/__init__.py": provider, "base/more.py": "starred = 1\n"})
     files = {"user/__init__.py": "from .core import x\n", "user/core.py": f"{source}\nx = 1\n"}
     env.pip("user", "1", files | {"user/unused.py": "from base import gone\n"}, requires=requires)
@@ -52,8 +53,10 @@ def install(env, source, provider=PROVIDER, requires=("torch",)):
     ("source", "absent"),
     [
         ("from base import kept, gone", "base.gone"),  # Qiskit/qiskit-aer#2336
+        ("import base\ndef f(\n    a,\n) -> base.gone:\n    pass", "base.gone"),  # whisperX#1295
+        ("import base\nclass C(base.more.Gone):\n    pass", "base.more.Gone"),
         ("import base.old.module", "base.old"),
-        ("import base as b\ny = [b.more.kept, b.gone()]", "base.gone"),  # unslothai/unsloth#3025
+        ("import base as b\ny = [b.more.starred, b.gone()]", "base.gone"),  # unslothai/unsloth#3025
         ("import torch\ny = torch.int1", "torch.int1"),
         ("from torch._six import inf", "torch._six"),
     ],
@@ -67,7 +70,9 @@ def test_a_name_that_the_installed_release_lacks_is_a_limit(env, source, absent)
     "source",
     [
         "from base import kept, Kept, maybe, late, starred, more, __version__",
-        "import torch\ny = torch.int8",
+        "import torch\ny = torch.int8, torch.uint7",
+        "from __future__ import annotations\nimport base\ndef f(a: base.gone):\n    pass",
+        "import base\ndef f(): return base.gone\ndef g():\n    pass",
         "import not_installed.at_all",
         "try:\n    from base import gone\nexcept ImportError:\n    pass",
         "if x:\n    from base import gone",
@@ -100,6 +105,42 @@ def test_a_module_that_makes_its_names_as_it_runs_has_them_all(env, provider):
     assert not limits(env)
 
 
+@pytest.mark.parametrize(("name", "works"), [("old", True), ("removed", False), ("gone", False)])
+def test_jax_says_which_deprecated_names_still_work(env, name, works):
+    provider = (
+        '_deprecations = {"old": ("use new", new), "removed": ("use new", None)}\n'
+        "__getattr__ = _deprecation_getattr(__name__, _deprecations)\n"
+    )
+    install(env, f"import base\ny = base.{name}", provider)
+    assert list(limits(env)) == ([] if works else ["user (import)"])
+
+
+def test_a_package_in_a_namespace_is_read(env):
+    install(env, "")
+    env.pip("ns-audio", "3", {"ns/audio/__init__.py": "import base.gone"}, requires=["torch"])
+    assert list(limits(env)) == ["ns-audio (import)"]
+
+
+@pytest.mark.parametrize(("version", "finds"), [("13.6.0", False), ("14.0.1", True)])
+def test_early_cupy_overlooks_the_wheel_of_nvrtc(env, version, finds):
+    code = library(section=fatbin("sm80", cuda=120))
+    env.pip("cupy-cuda12x", version, {"cupy/core.so": code})
+    env.pip("nvidia-cuda-nvrtc-cu12", "12.9.86", {"nvidia/nvrtc/lib/libnvrtc.so.12": library()})
+    assert list(limits(env)) == ([] if finds else ["cupy (LD_LIBRARY_PATH)"])
+    env.torch()
+    assert not limits(env)
+
+
+def test_onnxruntime_needs_another_package_to_load_the_wheels(env):
+    provider = library(section=fatbin("sm80", cuda=120), needs=("libcudnn.so.9",))
+    files = {"ort/libonnxruntime_providers_cuda.so": provider, "ort/__init__.py": "ctypes.CDLL"}
+    env.pip("onnxruntime-gpu", "1.22.0", files)
+    env.pip("nvidia-cudnn-cu12", "9.1.0.70", {"nvidia/cudnn/lib/libcudnn.so.9": library()})
+    assert list(limits(env)) == ["onnxruntime-gpu (LD_LIBRARY_PATH)"]
+    env.torch()
+    assert not limits(env)
+
+
 def test_a_package_that_has_nothing_to_do_with_gpus_is_not_read(env):
     install(env, "from base import gone", requires=())
     assert not limits(env)
@@ -108,7 +149,7 @@ def test_a_package_that_has_nothing_to_do_with_gpus_is_not_read(env):
 @pytest.mark.parametrize(
     ("linked", "run_path", "source", "loads"),
     [
-        ("cuquantum/lib/libcustatevec.so.1", None, "", False),  # Qiskit/qiskit-aer#1874
+        ("cuquantum/lib/libcustatevec.so.1", None, "from . import library", False),
         ("cuquantum/lib/libcustatevec.so.1", "$ORIGIN/../cuquantum/lib", "", True),
         ("cuquantum/lib/libcustatevec.so.1", None, "ctypes.CDLL(path)", True),
         ("nvidia/cufft/lib/libcufft.so.11", None, "", True),

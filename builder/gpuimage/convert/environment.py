@@ -114,8 +114,7 @@ def _find_outside(names: list[str], scan: Scan, layout: Layout) -> list[str]:
         directories += search_paths.run_path(Path(path), binary.run_path)
     directories += [layout.base / "lib"] if layout.base else []
     if "cupy" in map(grouping.part_name, scan.binaries):  # it looks for a toolkit by itself
-        homes = (os.environ.get("CUDA_PATH"), os.environ.get("CUDA_HOME"), "/usr/local/cuda")
-        directories += [Path(home, "lib64").absolute() for home in homes if home]
+        directories += search_paths.toolkit_directories()
     found = (search_paths.find_library(each, directories, system=True) for each in missing)
     return [str(path) for path in found if path and str(path) not in names]
 

@@ -8,7 +8,7 @@ import ast
 import re
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpuimage.compat import owners
@@ -19,7 +19,9 @@ from gpuimage.convert.modules import Module, Modules, absolute
 
 _MOST_MODULES = 1200
 _SOMETIMES_RUN = (ast.Lambda, ast.IfExp, ast.BoolOp, ast.GeneratorExp)
-_TOP = re.compile(r"-packages/(?!(?:test|example|doc|script|tool|benchmark)s?/)(\w+)/__init__\.py$")
+_TOP = re.compile(
+    r"-packages/(?!(?:test|example|doc|script|tool|benchmark)s?/)(\w+(?:/\w+)?)/__init__\.py$"
+)
 _TOO_LARGE = ("torch", "torchgen", "functorch", "tensorflow")
 
 _Use = tuple[str, bool]
@@ -33,17 +35,17 @@ def unmet(sites: Sequence[Path], names: Sequence[str], scan: Scan) -> Iterator[G
     read: list[str] = []
     lacking: dict[str, list[str]] = {}
     while waiting and len(read) < _MOST_MODULES:
-        if not (module := modules.find(dotted := waiting.popleft())):
+        dotted = waiting.popleft()
+        if not (owner := _owner(packages, dotted)) or not (module := modules.find(dotted)):
             continue
         read.append(module.path)
-        owner = packages[dotted.partition(".")[0]]
         for name, is_import in _uses(dotted, module):
-            top = name.partition(".")[0]
-            if top in sys.stdlib_module_names:
+            if name.partition(".")[0] in sys.stdlib_module_names:
                 continue
-            if packages.get(top) != owner and (gap := _gap(modules, name, is_import)):
+            supplier = _owner(packages, name)
+            if supplier != owner and (gap := _gap(modules, name, is_import)):
                 lacking.setdefault(owner, []).append(gap)
-            elif top in packages and is_import:
+            elif supplier and is_import:
                 new = [each for each in _prefixes(name) if each not in seen]
                 seen.update(new)
                 waiting += new
@@ -62,6 +64,7 @@ def _gpu_packages(names: Sequence[str], scan: Scan) -> dict[str, str]:
     with_kernels |= {"jax"} if any(part_name(path) == "jax" for path in scan.binaries) else set()
     with_kernels |= {"torch", "pytorch"} if "libtorch" in with_kernels else set()
     tops = {n: m[1] for n in names if n.endswith("/__init__.py") and (m := _TOP.search(n))}
+    tops = {n: top.replace("/", ".") for n, top in tops.items() if _is_outermost(n, top, tops)}
     return {
         tops[path]: owner.name
         for owner in owners.find(Path("/"), names, tops)
@@ -69,6 +72,15 @@ def _gpu_packages(names: Sequence[str], scan: Scan) -> dict[str, str]:
         for path in owner.files
         if tops[path] not in _TOO_LARGE
     }
+
+
+def _is_outermost(path: str, top: str, paths: Collection[str]) -> bool:
+    """A namespace, such as `pyannote`, has no file of its own."""
+    return "/" not in top or f"{path.rsplit('/', 2)[0]}/__init__.py" not in paths
+
+
+def _owner(packages: Mapping[str, str], dotted: str) -> str | None:
+    return next(filter(None, map(packages.get, _prefixes(dotted)[:2])), None)
 
 
 def _uses(dotted: str, module: Module) -> Iterator[_Use]:
@@ -90,6 +102,9 @@ def _uses(dotted: str, module: Module) -> Iterator[_Use]:
             targets = node.targets if isinstance(node, ast.Assign) else ()
             for target in (each for each in targets if isinstance(each, ast.Name)):
                 aliases.pop(target.id, None)
+    if aliases:
+        for expression in module.headers(re.compile(rf"\b(?:{'|'.join(aliases)})\.")):
+            yield from ((name, False) for name in _attributes(expression, aliases))
 
 
 def _attributes(expression: ast.AST, aliases: Mapping[str, str]) -> Iterator[str]:
@@ -111,9 +126,8 @@ def _gap(modules: Modules, name: str, is_import: bool) -> str | None:
         parent, _, last = prefix.rpartition(".")
         if modules.lacks(parent, last):
             return prefix
-        above = modules.find(parent)
         # `from .x import x` puts a function in the place of its module.
-        if not is_import and above and last in (above.names or ()) and parent != "torch":
+        if not is_import and modules.hides(parent, last):
             return None
     return None
 

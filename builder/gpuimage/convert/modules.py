@@ -20,16 +20,20 @@ _COMMENT_OR_STRING = re.compile(
 _BODY = r".*+(?:\n(?:[ \t)\]].*+|(?=\n)))*+"
 _DEFINITION = re.compile(rf"\n(?:async +)?(?:def|class) +(\w+){_BODY}")
 _DECORATOR = re.compile(rf"\n@{_BODY}")
+_HEADER = re.compile(r"\n((?:def|class) +\w+(?:[^\n]|\n(?=[ \t)\]])){0,4000}?:) *(?=\n)")
 _MAKES_NAMES = re.compile(
     r"\b(globals|locals|vars)\(\)|\bexec\(|sys\.modules|meta_path|__path__|(?<!\.)__dict__"
     r"|^__getattr__\b|^ *def __getattr__\((?!self|cls)|^\S.*\b__getattr__\b|^\S.*[(, ]__name__[,)]"
     r"|^ +__getattr__\b",
     re.M,
 )
-_HARMLESS = re.compile(r"\b\w*[lL]ogger\(__name__\)")
+_DEPRECATES = r"__getattr__ = \w*deprecation_getattr\(__name__, _deprecations\)"  # JAX's modules
+_HARMLESS = re.compile(rf"\b\w*[lL]ogger\(__name__\)|{_DEPRECATES}")
 _GLOBAL = re.compile(r"^ +global +([\w, ]+)", re.M)
-# torch's top level comes from its extension, and these files name all of it.
+# torch's top level comes from its extension. The stubs name all of it but a few data types,
+# which a header has with capitals (`UInt7`).
 _TORCH_NAMES = ("__init__.py", "functional.py", "_C/__init__.pyi", "_C/_VariableFunctions.pyi")
+_TORCH_TYPES = ("c10/core/ScalarType.h", "torch/headeronly/core/ScalarType.h")
 _LARGEST_SOURCE = 1 << 20
 
 
@@ -45,12 +49,7 @@ class Module:
         """Return the top level, with functions and classes cut to their names, for speed."""
         if self._code is None:
             return None
-        outline = _DEFINITION.sub(r"\n\1 = None", _DECORATOR.sub("", self._code))
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                return ast.parse(outline).body
-        except (MemoryError, RecursionError, SyntaxError, ValueError):
-            return None
+        return _parsed(_DEFINITION.sub(r"\n\1 = None", _DECORATOR.sub("", self._code)))
 
     @cached_property
     def names(self) -> frozenset[str] | None:
@@ -59,7 +58,21 @@ class Module:
         if self.statements is None or _MAKES_NAMES.search(code):
             return None
         declared = re.findall(r"\w+", " ".join(_GLOBAL.findall(code)))
+        if re.search(_DEPRECATES, self._code or ""):
+            declared += _deprecated(read_text(Path(self.path)))
         return frozenset((*declared, *_bound(self.statements)))
+
+    def headers(self, wanted: re.Pattern[str]) -> Iterator[ast.AST]:
+        """Yield what runs as its functions and classes are defined, if their headers match."""
+        is_postponed = "import annotations" in (code := self._code or "")
+        for header in filter(wanted.search, _HEADER.findall(code)):
+            for node in _parsed(f"{header} pass") or ():
+                if isinstance(node, ast.ClassDef):
+                    yield from node.bases
+                elif isinstance(node, ast.FunctionDef) and is_postponed:
+                    yield from node.args.defaults
+                elif isinstance(node, ast.FunctionDef):
+                    yield from filter(None, (node.args, node.returns))
 
     @cached_property
     def _code(self) -> str | None:
@@ -77,6 +90,7 @@ class Modules:
     def __init__(self, sites: Sequence[Path]) -> None:
         self._sites = tuple(map(str, sites))
         self.find = cache(self._find)
+        self._rebound = cache(self._find_rebound)
         self._entries = cache(_entries)
         self._torch_names = cache(self._read_torch_names)
 
@@ -95,6 +109,20 @@ class Modules:
             if isinstance(node, ast.ImportFrom) and node.names[0].name == "*"
         }
         return all(self.lacks(each, name, seen | {dotted}) for each in starred - seen)
+
+    def hides(self, dotted: str, name: str) -> bool:
+        """Tell whether a package gives a submodule's name to something else."""
+        return name in self._rebound(dotted)
+
+    def _find_rebound(self, dotted: str) -> frozenset[str]:
+        if (module := self.find(dotted)) is None:
+            return frozenset()
+        others = [
+            node
+            for node in module.statements or ()
+            if not (isinstance(node, ast.ImportFrom) and absolute(node, dotted, module) == dotted)
+        ]
+        return frozenset(_bound(others))
 
     def _find(self, dotted: str) -> Module | None:
         parent, _, name = dotted.rpartition(".")
@@ -122,6 +150,8 @@ class Modules:
 
     def _read_torch_names(self, init: str) -> frozenset[str]:
         texts = [read_text(Path(init).parent / each) for each in _TORCH_NAMES]
+        headers = (read_text(Path(init).parent / "include" / each) for each in _TORCH_TYPES)
+        texts.append("\n".join(headers).strip().lower())
         return frozenset(re.findall(r"\w+", "\n".join(texts)) if all(texts) else ())
 
 
@@ -141,6 +171,23 @@ def _entries(directory: str) -> dict[str, list[str]]:
     except OSError:
         pass
     return by_stem
+
+
+def _parsed(source: str) -> list[ast.stmt] | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source).body
+    except (MemoryError, RecursionError, SyntaxError, ValueError):
+        return None
+
+
+def _deprecated(source: str) -> Iterator[str]:
+    """Yield the names that still work. In JAX's tables, a removed one has None as its value."""
+    for node in _nodes(_parsed(source) or ()):
+        if isinstance(node, ast.Dict):
+            for key, value in zip(node.keys, node.values, strict=True):
+                if isinstance(key, ast.Constant) and not ast.unparse(value).endswith(", None)"):
+                    yield str(key.value)
 
 
 def _blank(match: re.Match[str]) -> str:

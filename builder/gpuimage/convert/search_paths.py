@@ -92,6 +92,12 @@ def library_directories() -> list[Path]:
     return [Path(each).absolute() for each in listed if each]
 
 
+def toolkit_directories() -> list[Path]:
+    """Return where a package that looks for a CUDA toolkit would find its libraries."""
+    homes = (os.environ.get("CUDA_PATH"), os.environ.get("CUDA_HOME"), "/usr/local/cuda")
+    return [Path(home, "lib64").absolute() for home in homes if home]
+
+
 def find_library(name: str, directories: list[Path], *, system: bool) -> Path | None:
     """Return the file that the linker would load: from these directories, or from the system."""
     places = [directory / name for directory in directories]

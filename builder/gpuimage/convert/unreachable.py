@@ -17,8 +17,11 @@ from gpuimage.convert.search_paths import Layout
 
 _OF_NVIDIA = re.compile(r"-packages/(nvidia|cuquantum|cutensor)/")
 _MODULE = re.compile(r"\.(cpython-[^/]+|abi3)\.so$")
+# It has `preload_dlls`, but only the job can call that (microsoft/onnxruntime#25609).
+_PROVIDER = "/libonnxruntime_providers_cuda.so"
 _LOADS_ANY = re.compile(
-    r"CDLL|[Ll]oad_?[Ll]ib|pathfinder|preload|(import|from) (torch|jax|cupy|cuquantum|nvidia|lib)"
+    r"CDLL|[Ll]oad_?[Ll]ib|pathfinder|preload"
+    r"|(import|from) (torch|jax|cupy|cuquantum|nvidia|lib(?!rary))"
 )
 # Loading cuDNN, as torch does, leaves its parts unloaded until they are used.
 _LOADS_CUDNN_PARTS = re.compile(r"libcudnn_|lib/lib\*|pathfinder")
@@ -43,14 +46,14 @@ def unmet(names: Sequence[str], scan: Scan, layout: Layout) -> Iterator[GpuCode]
         directory = f"{path[: top.end()]}/"
         if parts and not _says(_LOADS_CUDNN_PARTS, directory, names):
             lacking[package] = parts[0]
-        elif libraries and _MODULE.search(path):
+        elif libraries and (_MODULE.search(path) or path.endswith(_PROVIDER)):
             # The job may import a framework first, which loads the libraries of CUDA itself.
             left = [
                 each
                 for each in libraries
                 if not has_framework or "-packages/nvidia/" not in copies[each][0]
             ]
-            if left and not _says(_LOADS_ANY, directory, names):
+            if left and (path.endswith(_PROVIDER) or not _says(_LOADS_ANY, directory, names)):
                 lacking[package] = left[0]
     for package, library in lacking.items():
         why = f"a way to {library}: put that wheel's lib directory on LD_LIBRARY_PATH"

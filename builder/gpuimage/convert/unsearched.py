@@ -16,8 +16,10 @@ from gpuimage.compat.needs import GpuCode
 from gpuimage.convert import inventory, search_paths, unreachable
 from gpuimage.convert.search_paths import Layout
 from gpuimage.image.manifest import Manifest
+from gpuimage.layers import nvidia
 
 _RECORD = re.compile(r"/tensorflow(?:_gpu)?-(2\.(?:\d|1[0-3])\.\d+|2\.16\.1)\.dist-info$")
+_EARLY_CUPY = re.compile(r"/cupy_cuda\w+-(\d|1[0-3])\.[^/]+-info$")
 _OF_WHEELS = "-packages/nvidia/"
 _EXPORT = re.compile(r"^[^#\n]*LD_LIBRARY_PATH.*(nvidia|cudnn)", re.IGNORECASE | re.MULTILINE)
 _REMEDY = "the lib directories of NVIDIA's wheels on LD_LIBRARY_PATH"
@@ -30,7 +32,19 @@ def noted(manifest: Manifest, names: Sequence[str], scan: Scan, layout: Layout) 
     stubs = dict.fromkeys(
         (*_cudnn_stubs(names, scan, layout), *unreachable.unmet(names, scan, layout))
     )
-    return _tensorflow(manifest._replace(code=(*manifest.code, *stubs)), names, scan, layout)
+    code = (*manifest.code, *stubs, *_cupy(manifest, names, layout))
+    return _tensorflow(manifest._replace(code=code), names, scan, layout)
+
+
+def _cupy(manifest: Manifest, names: Sequence[str], layout: Layout) -> Iterator[GpuCode]:
+    """Before 14, CuPy opens NVRTC by its name alone, which torch has loaded (NVIDIA/cuml#7314)."""
+    parts = {code.name for code in manifest.code}
+    if "cupy" not in parts or "torch" in parts or not any(map(_EARLY_CUPY.search, names)):
+        return
+    nvrtc = nvidia.libraries(manifest.cuda, None, ("nvrtc",)) if manifest.cuda else ()
+    for library in _only_in_wheels(nvrtc, search_paths.toolkit_directories(), names, layout):
+        lacking = f"{_REMEDY}: before 14, it does not find {library} by itself"
+        yield GpuCode("cupy (LD_LIBRARY_PATH)", (), optional=True, lacks=(lacking,))
 
 
 def _cudnn_stubs(names: Sequence[str], scan: Scan, layout: Layout) -> Iterator[GpuCode]:
