@@ -23,6 +23,8 @@ def said(packages, cuda="12.4", card="a100", driver="550"):
         ({"bitsandbytes": "0.45.0", "triton": "3.2.0"}, {"bitsandbytes": "0.45.1"}, "triton.ops"),
         ({"bitsandbytes": "0.45.0", "triton": "3.2.0"}, {"triton": "3.1.0"}, "triton.ops"),
         ({"deepspeed": "0.14.0", "torch": "2.4.0"}, {"deepspeed": "0.14.4"}, "has dropped"),
+        ({"speechbrain": "1.0.3", "torchaudio": "2.9.0"}, {"torchaudio": "2.8.0"}, "backends"),
+        ({"tensorflow-addons": "0.10.0", "tensorflow": "2.1.0"}, {"tensorflow": "2.2.0"}, "2.2 or"),
         (ENGINE, {"transformer-engine-torch": "1.13.0"}, "lacks transformer-engine-torch"),
         (
             ENGINE | {"transformer-engine-torch": "2.1.0"},
@@ -47,6 +49,11 @@ def test_the_wheels_of_torch_1_8_with_pruned_libraries():
 def test_vllm_0_4_on_driver_535():
     assert "peer access" in said({"vllm": "0.4.2"}, driver="535.104")
     assert not said({"vllm": "0.4.2"})
+
+
+def test_triton_3_3_before_ampere():
+    assert "half-precision products" in said({"triton": "3.3.1"}, card="t4")
+    assert not said({"triton": "3.2.0"}, card="t4")
 
 
 def test_a_compiler_whose_toolkit_is_the_nodes_is_named():
