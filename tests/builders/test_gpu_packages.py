@@ -98,6 +98,20 @@ def test_an_older_jax_builds_and_finds_its_plugin(equipped, version):
     assert report["versions"]["cuda"] // 1000 == 12
 
 
+@pytest.mark.parametrize("frameworks", [["torch==1.1.0"], ["torch==2.1.2", "cupy==12.1"]])
+def test_an_old_framework_passes_verification(equipped, frameworks):
+    equipped.write("gpuimage.toml", f'frameworks = {frameworks}\npip = ["torchvision"]')
+    equipped("build")
+    script = "import torch, torchvision; print(torch.__version__)"
+    assert python(equipped, script).startswith(frameworks[0].removeprefix("torch=="))
+
+
+def test_a_tensorflow_that_links_the_driver_passes_verification(equipped):
+    equipped.write("gpuimage.toml", 'frameworks = ["tensorflow==1.13"]')
+    (verdict,) = equipped.json("build", "--gpu", "v100", "--driver", "535")["gpus"]
+    assert verdict["verdict"] == "runs"
+
+
 def test_a_package_that_needs_torchscript_is_named(equipped):
     equipped.write("gpuimage.toml", TORCH + 'pip = ["e3nn==0.4.4"]')
     warned = equipped("build", *A100).stderr

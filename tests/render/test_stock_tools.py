@@ -71,6 +71,15 @@ def test_apptainer_builds_what_the_direct_builder_does(equipped, builder, tools,
 
 
 @pytest.mark.slow
+def test_apptainer_builds_a_package_with_an_invalid_version(equipped, tools, base):
+    equipped.write("gpuimage.toml", 'python = "3.10"\npip = ["gym==0.21.0"]')
+    equipped("lock")
+    image = apptainer_build(equipped("render").stdout, base, tools, equipped)
+    script = "import gym; print(gym.__version__)"
+    assert equipped("run", "--cpu", "--image", image, "python", "-c", script).stdout == "0.21.0\n"
+
+
+@pytest.mark.slow
 def test_docker_builds_what_the_direct_builder_does(equipped, builder, docker, base):
     docker_build(builder("render", "small.toml", "--format", "docker").stdout, base, docker)
     run = docker("run", "--rm", "--network", "none", "stock", "python", "-c", engines.INVENTORY)

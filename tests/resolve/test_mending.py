@@ -152,6 +152,15 @@ def test_a_build_that_imports_pkg_resources_gets_a_setuptools_that_has_it(gpuima
         assert int(versions(gpuimage, "conda")["setuptools"].partition(".")[0]) < 81
 
 
+def test_an_old_pin_gets_the_pkg_resources_that_it_took_for_granted(gpuimage):
+    gpuimage.write("site.toml", "")
+    recipe = 'pip = ["webrtcvad-wheels==2.0.11.post1"]'
+    lock(gpuimage, recipe)
+    assert "gpuimage add 'setuptools<81'" in gpuimage("build", status=1).stderr
+    assert "import its pkg_resources" in lock(gpuimage, f"{recipe}\nloose_pins = true")
+    gpuimage("build")
+
+
 def test_a_source_package_is_read_with_todays_tools_whatever_the_date(gpuimage):
     gpuimage.write("site.toml", "")
     gpuimage.write("gpuimage.toml", 'pip = ["seqeval"]\npython = "3.8"\nas_of = "2021-06-08"')

@@ -19,6 +19,7 @@ FRAMEWORK = "the framework"
 
 _DOING = "verifying the image"
 _TIMEOUT_SECONDS = 1800
+_DRIFT = re.compile(r"cannot import name|has no attribute|numpy\.dtype size|_ARRAY_API")
 _OLDER_TORCH = 'take a torch that still has TorchScript: frameworks = ["torch<2.16"]'
 
 
@@ -76,5 +77,9 @@ def _explain(problems: list[str]) -> Error:
         hint = f"find the conda-forge package that has {missing[0]}, and add it with --conda"
     elif any("module 'torch.jit' has no attribute" in problem for problem in problems):
         hint = _OLDER_TORCH
+    elif any("No module named 'pkg_resources'" in problem for problem in problems):
+        hint = "setuptools has removed pkg_resources: gpuimage add 'setuptools<81'"
+    elif any(_DRIFT.search(problem) for problem in problems):
+        hint = 'if an old pin has met a later dependency, set as_of = "pins" in the recipe'
     listed = "\n".join("  " + problem.replace("\n", "\n    ") for problem in problems)
     return Error(f"the image failed verification, and was not stored:\n{listed}", hint)

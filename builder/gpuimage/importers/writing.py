@@ -16,7 +16,10 @@ _KEYS = {
     "python": ("Unpinned versions are chosen to suit the site's GPUs.", '"3.12"'),
     "cuda": (None, '"12.4"'),
     "cudnn": (None, '"9.1"'),
-    "as_of": ("Unpinned packages are taken as they were on this day.", '"2025-06-30"'),
+    "as_of": (
+        'Unpinned packages are taken as they were on this day, or at the time of the "pins".',
+        '"2025-06-30"',
+    ),
     "pip": ("From PyPI. `gpuimage add SPEC` adds one.", '["scipy>=1.5"]'),
     "loose_pins": ("A pin that cannot be kept moves to the nearest release, with a warning.", None),
     "cpu_only": ("These are installed without CUDA, and will not use the GPU.", None),

@@ -18,6 +18,11 @@ NOT_MODULES = {"benchmarks", "doc", "docs", "example", "examples", "scripts", "t
 FRAMEWORK = "the framework"
 LOOKED_FOR = "modules looked for:"
 DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+)\.so")  # `--nv` brings these at launch
+# CuPy before 13 and TensorFlow 1.13 do not load without it, so only their links can be checked.
+LINKS_DRIVER = {
+    "cupy": "cupy/*core/core.*.so",
+    "tensorflow": "tensorflow/python/_pywrap_tensorflow_internal.so",
+}
 
 
 class ImportRecorder:
@@ -34,11 +39,10 @@ def check_framework(name: str) -> None:
     try:
         probe = importlib.import_module("probe_" + name)
     except ImportError as error:
-        if name != "cupy" or not DRIVER.search(str(error)):
+        cores = glob.glob(os.path.join(SITE, LINKS_DRIVER[name])) if name in LINKS_DRIVER else []
+        if not (cores and DRIVER.search(str(error))):
             raise
-        # Before 13, CuPy links the driver, so only its other libraries can be checked.
-        for module in glob.glob(SITE + "/cupy/_core/core.*.so"):
-            require_linked(module)
+        require_linked(cores[0])
     else:
         probe.verify()
 

@@ -12,8 +12,7 @@ MATH = ("cudart", "cublas", "cufft", "curand", "cusolver", "cusparse")
 VERBS = "rdma-core"
 """Without it NCCL falls back from InfiniBand to TCP, and says nothing."""
 
-PTXAS_OF_CUDA_11 = "nvidia-cuda-nvcc-cu11>=11"
-"""Its earlier releases are placeholders that fail."""
+PTXAS_OF_CUDA_11 = "nvidia-cuda-nvcc-cu11"
 
 LAST_CUDNN_FOR_VOLTA = "9.10"
 

@@ -9,7 +9,7 @@ from gpuimage.compat import facts
 from gpuimage.compat.versions import at_least
 from gpuimage.fetch.index import Index
 from gpuimage.host.errors import Conflict
-from gpuimage.layers import LAYERS
+from gpuimage.layers import LAYERS, nvidia
 from gpuimage.resolve.request import Request
 from gpuimage.spec.lock import Package, Stack
 
@@ -44,10 +44,11 @@ def overridden(request: Request, stack: Stack) -> list[str]:
 
 
 def floors(request: Request, stack: Stack) -> list[str]:
-    """Return lower bounds for the unversioned packages that are tied to a release of torch."""
+    """Return lower bounds for the unversioned packages whose early releases are of no use."""
     unversioned = (canonicalize_name(r.name) for r in request.pip if not (r.specifier or r.url))
     tied = TIED_TO_TORCH.keys() - {Requirement(bound).name for bound in stack.bounds}
-    return [f"{name}>={TIED_TO_TORCH[name]}" for name in unversioned if name in tied]
+    bounds = [f"{name}>={TIED_TO_TORCH[name]}" for name in unversioned if name in tied]
+    return [*bounds, f"{nvidia.PTXAS_OF_CUDA_11}>=11"]  # an early date would take a placeholder
 
 
 def for_cpu_builds(request: Request) -> list[str]:

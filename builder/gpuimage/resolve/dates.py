@@ -1,4 +1,4 @@
-"""The days that `as_of = "pins"` may stand for."""
+"""When the releases that a request names came out."""
 
 from collections.abc import Iterator
 from datetime import date, timedelta
@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from gpuimage.fetch.index import Index
-from gpuimage.resolve import pythons
+from gpuimage.resolve import caps, pythons
 from gpuimage.resolve.request import Request
 from gpuimage.resolve.waiting import announced
 
@@ -17,6 +17,20 @@ _STEP = timedelta(days=90)
 
 def from_pins_on(request: Request, index: Index) -> Iterator[str]:
     """Yield days up to today, from just after the newest release that the request names."""
+    day = max(_days(request, index), default=date.today()) + _DELAY
+    while day < date.today():
+        yield day.isoformat()
+        day += _STEP
+
+
+def pinned_before(day: date, request: Request, index: Index) -> list[str]:
+    """Return the pip packages that are pinned to a release from before a day."""
+    pins = {name: SpecifierSet(f"=={pin}") for name, pin in caps.exact_pins(request).items()}
+    index.prefetch(pins)
+    return [name for name, pin in pins.items() if (_released(index, name, pin) or day) < day]
+
+
+def _days(request: Request, index: Index) -> list[date]:
     listed = [(canonicalize_name(r.name), r.specifier) for r in request.pip if not r.url]
     named = [
         (name, SpecifierSet(f"=={bound.version}"))
@@ -26,11 +40,7 @@ def from_pins_on(request: Request, index: Index) -> Iterator[str]:
     ]
     index.prefetch(name for name, _ in named)
     with announced("looking up when the pinned releases came out"):
-        released = [day for name, wanted in named if (day := _released(index, name, wanted))]
-    day = max(released, default=date.today()) + _DELAY
-    while day < date.today():
-        yield day.isoformat()
-        day += _STEP
+        return [day for name, wanted in named if (day := _released(index, name, wanted))]
 
 
 def _released(index: Index, name: str, wanted: SpecifierSet) -> date | None:

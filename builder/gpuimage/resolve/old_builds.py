@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import date
 
 from packaging.requirements import Requirement
 
@@ -12,6 +13,8 @@ from gpuimage.spec.lock import Lock, Package
 
 SETUPTOOLS = "setuptools<81"
 """The releases that have `pkg_resources`."""
+TAKEN_FOR_GRANTED = date(2023, 10, 2)
+"""Until Python 3.12 came out, every environment had it, so packages did not require it."""
 FAILURE = "No module named 'pkg_resources'"
 
 
@@ -24,11 +27,12 @@ def setup_scripts(lock: Lock, outline: Callable[[Package], Outline]) -> dict[str
     return found
 
 
-def lacking_pkg_resources(lock: Lock, scripts: dict[str, str]) -> tuple[str, ...]:
-    """Return the packages that import it, unless the image's setuptools, which builds, has it."""
+def has_pkg_resources(lock: Lock) -> bool:
     own = [each.version for each in lock.conda + lock.pip if each.name == "setuptools"]
-    if own and own[0] in Requirement(SETUPTOOLS).specifier:
-        return ()
+    return bool(own) and own[0] in Requirement(SETUPTOOLS).specifier
+
+
+def importing_pkg_resources(scripts: dict[str, str]) -> tuple[str, ...]:
     return _matching(r"^(import|from) pkg_resources\b", scripts)
 
 

@@ -69,10 +69,12 @@ class Resolver:
         lock = self._lock(request, *solved)
         read = partial(outline, project=self._directory, sources=self._sources)
         scripts = old_builds.setup_scripts(lock, read)
-        if old := old_builds.lacking_pkg_resources(lock, scripts):
+        if not old_builds.has_pkg_resources(lock) and (
+            why := self._why_pkg_resources(request, scripts)
+        ):
             bound = Requirement(old_builds.SETUPTOOLS)
             request = replace(request, pip=(*request.pip, bound), added=())
-            changes.append(f"{bound}, for the build of {old[0]}")
+            changes.append(f"{bound}, {why}")
             solved = self._search.resolve(request)
         request, (stack, solution) = self._with_gpu_builds(request, solved)
         lock = self._lock(request, stack, solution)
@@ -125,6 +127,17 @@ class Resolver:
             search.implied = framework_versions(solution.pip, needed)
             stack, solution = search.resolve(request)
         return request, (stack, solution), changes
+
+    def _why_pkg_resources(self, request: Request, scripts: dict[str, str]) -> str | None:
+        if builds := old_builds.importing_pkg_resources(scripts):
+            return f"for the build of {builds[0]}"
+        if "setuptools" in request.names or not (self._recipe.loose_pins or self._uv.as_of):
+            return None
+        day = old_builds.TAKEN_FOR_GRANTED
+        is_old = (self._uv.as_of or "9999") < day.isoformat()
+        if is_old or dates.pinned_before(day, request, self._uv.pypi):
+            return "since old releases import its pkg_resources without requiring it"
+        return None
 
     def _date_by_pins(self, request: Request) -> None:
         """Take the first day, from the pins' time on, with a stack that runs on the GPUs."""
