@@ -109,6 +109,11 @@ def test_a_pinned_torchvision_decides_an_open_torch(desk, text, torch):
     assert desk.init(text).recipe.frameworks == (torch,)
 
 
+def test_a_toolkit_that_condas_torch_has_no_build_for_is_dropped(desk):
+    found = desk.init(environment("pytorch=1.13.1", "cudatoolkit=11.3"))
+    assert found.recipe.cuda is None and found.noted("CUDA 11.3", "not pinned after all")
+
+
 def test_nightlies_and_amds_builds_give_way_to_releases(desk):
     found = desk.init("tb-nightly==2.10.0a1\ntorchrl-nightly==2025.1.1\npytorch-triton-rocm==3.1.0")
     assert found.recipe.pip == ("tensorboard", "torchrl")

@@ -175,6 +175,23 @@ def test_a_script_that_refuses_this_python_is_read_with_the_images(gpuimage):
     assert versions(gpuimage).keys() == {"absl-py", "six"}
 
 
+def test_a_linked_package_is_read_with_tools_that_its_date_lacks(gpuimage, server):
+    gpuimage.write("site.toml", "")
+    files = {
+        "pyproject.toml": '[build-system]\nrequires = ["setuptools", "numpy"]',
+        "setup.py": "import numpy, setuptools\nsetuptools.setup(name='ext', version='1.0')",
+    }
+    server.files["/dated/ext-1.0.tar.gz"] = sdist(files)
+    recipe = f'pip = ["ext @ {server.url}/dated/ext-1.0.tar.gz"]\nas_of = "2021-08-01"'
+    gpuimage.write("gpuimage.toml", f'python = "3.8"\n{recipe}')
+    gpuimage("lock")
+    assert versions(gpuimage)["ext"] == "1.0"
+
+
+def test_a_package_that_conda_forge_lacks_is_not_blamed_on_a_pin(gpuimage):
+    assert "conda-forge has no no-such-one" in lock(gpuimage, 'conda = ["no-such-one"]', status=1)
+
+
 def test_a_pin_that_conda_overrules_is_named(gpuimage, server):
     server.publish("mpi4py", "0.9", at="/pypi")
     assert "conda-forge supplies mpi4py" in lock(gpuimage, 'pip = ["mpi4py==0.9"]', status=1)

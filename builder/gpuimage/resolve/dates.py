@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from gpuimage.fetch.index import Index
+from gpuimage.fetch.index import Denied, Index
 from gpuimage.resolve import caps, pythons
 from gpuimage.resolve.request import Request
 from gpuimage.resolve.waiting import announced
@@ -45,9 +45,13 @@ def _days(request: Request, index: Index) -> list[date]:
 
 def _released(index: Index, name: str, wanted: SpecifierSet) -> date | None:
     """Return the first day of the newest release in `wanted`. Wheels may be added years later."""
+    try:
+        listed = index.files(name)
+    except Denied:  # uv says for which package
+        return None
     files = [
         (version, file.upload_time.date())
-        for file in index.files(name)
+        for file in listed
         if file.upload_time and (version := pythons.parsed(file.version or ""))
         if wanted.contains(version)
     ]

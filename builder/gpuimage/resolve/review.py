@@ -100,6 +100,8 @@ def conflict_hint(conflict: Conflict, stack: Stack) -> str:
         return f"drop {conflict.culprit()}, or take its build for this CUDA"
     if conflict.hint:
         return conflict.hint
+    if absent := re.search(r"No candidates were found for (\S+) \*", conflict.message):
+        return f"conda-forge has no {absent[1]}: check its spelling, or take it from PyPI if it is there"
     words = set(re.findall(r"[\w-]+", conflict.message))
     if own := [bound for bound in stack.bounds if Requirement(bound).name in words]:
         return f"gpuimage requires {' and '.join(own)} for {stack}: loosen or drop your pin"

@@ -49,11 +49,23 @@ class Unbuildable(PipConflict):
     def __init__(self, output: str, python: str, package: str, version: str) -> None:
         super().__init__(output, python)
         self.package, self.version = package, version
+        self.requirement = f"{package}=={version}"
         self.message = (
             f"{package} {version} has no wheel for Python {python}, and its build script fails:\n"
             + _indented(output)
         )
         self.hint = f"take a release of {package} that has wheels, or list it under `conda`"
+
+
+class UnbuildableLink(Error):
+    """The same for a package of a URL or a directory, which no other Python has a wheel of."""
+
+    def __init__(self, output: str, requirement: str) -> None:
+        super().__init__(
+            f"a package's build script fails when asked for its requirements:\n{_indented(output)}",
+            "correct the script, or install a wheel of that package",
+        )
+        self.requirement = requirement
 
 
 class NotFound(Error):
@@ -92,6 +104,8 @@ def explain(
     if re.search(r"could not read Username|Authentication failed", output):
         return Denied("a git repository", 401)
     if "No solution found" in output:
+        if error := _of_build(output, python):  # for a build's own requirements
+            return error
         late = set(re.findall(r"`(\S+)` was filtered by `exclude-newer`", output))
         # A later release would lack this platform's wheels too.
         is_late = late and "no wheels with a matching" not in output
@@ -109,19 +123,22 @@ def explain(
         return Unreachable(
             f"cannot reach {url[1]}: {cause}", "check the URL" if is_gone else NETWORK_HINT
         )
-    if failed := re.search(r"Failed to (?:download and )?build `([\w.-]+)==([^`]+)`", output):
-        return Unbuildable(output, python, canonicalize_name(failed[1]), failed[2])
-    if re.search("Failed to (download and )?build", output) and "Git operation" not in output:
-        return Error(
-            f"a package's build script fails when asked for its requirements:\n{_indented(output)}",
-            "correct the script, or install a wheel of that package",
-        )
+    if "Git operation" not in output and (error := _of_build(output, python)):
+        return error
     if archive := re.search(r"Expected direct URL \(`(\S+)`\) to end in a supported", output):
         return Error(
             f"{archive[1]} does not end like an archive",
             "link to a .tar.gz, .zip or .whl file, or put git+ before a repository's URL",
         )
     return Unreachable(f"resolving the pip packages failed:\n{_indented(output)}", NETWORK_HINT)
+
+
+def _of_build(output: str, python: str) -> Error | None:
+    if not (failed := re.search(r"Failed to (?:download and )?build `([^`]+)`", output)):
+        return None
+    if release := re.fullmatch(r"([\w.-]+)==(\S+)", failed[1]):
+        return Unbuildable(output, python, canonicalize_name(release[1]), release[2])
+    return UnbuildableLink(output, failed[1])
 
 
 def _not_found(package: str, indexes: Sequence[Index]) -> Error:

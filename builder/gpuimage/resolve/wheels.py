@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import tomlkit
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from gpuimage.compat import facts
@@ -175,26 +175,27 @@ class WheelResolver:
         while True:
             try:
                 return self._compile(directory, python, index, pins | self.undated)
-            except uv_errors.Unbuildable as conflict:
-                release = f"{conflict.package}=={conflict.version}"
-                if release in read:
+            except (uv_errors.Unbuildable, uv_errors.UnbuildableLink) as error:
+                if error.requirement in read:
                     raise
-                read.add(release)
-                self._read_as_a_build_would(release, python)
+                read.add(error.requirement)
+                self._read_as_a_build_would(error.requirement, python)
             except uv_errors.TooRecent as conflict:
                 if conflict.packages <= self.undated:
                     raise
                 self.undated |= conflict.packages
 
-    def _read_as_a_build_would(self, release: str, python: str) -> None:
+    def _read_as_a_build_would(self, requirement: str, python: str) -> None:
         """Run a build script on the image's Python, with today's tools. uv keeps its metadata.
 
         Old scripts refuse a late Python, and the tools of their day fail beside late setuptools.
         """
-        with suppress(Error):
+        with suppress(Error, InvalidRequirement):  # a directory may have no name
             self._interpreters.install(python)
             if self.as_of:
-                WheelResolver(self._sources, None, self._interpreters).resolve([release], python)
+                WheelResolver(self._sources, None, self._interpreters).resolve(
+                    [requirement], python
+                )
 
     def _compile(self, directory: Path, python: str, index: str | None, undated: set[str]) -> None:
         command = [
