@@ -152,11 +152,7 @@ def test_a_cpu_build_becomes_the_cuda_build(desk):
     [
         ("jax==0.4.16\njaxlib==0.4.16", ({"jax": "0.4.16"}, None, None, None), "jax 0.4.26"),
         ("tensorflow-gpu==1.12.0", ({"tensorflow": "1.12.0"}, None, None, None), "tensorflow 1.13"),
-        (
-            environment("tensorflow=2.4.1", "cudatoolkit=10.1"),
-            ({"tensorflow": "2.4.1"}, None, "10.1", None),
-            "2.4.1 with CUDA 11.0",
-        ),
+        ("torch==2.4.1+cu102", ({"torch": "2.4.1"}, None, "10.2", None), "2.4.1 with CUDA 11.8"),
         (
             environment("python=2.7", "pytorch=0.4.1"),
             ({"torch": "0.4.1"}, "2.7", None, None),

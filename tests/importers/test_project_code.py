@@ -25,6 +25,15 @@ def test_a_stated_framework_is_not_second_guessed(desk, text, flags, frameworks)
     assert desk.init(text, *flags).recipe.frameworks == frameworks
 
 
+def test_a_framework_that_no_script_imports_yields_the_gpu(desk):
+    both = "torch==1.3.1\ntensorflow-gpu==1.15.0"
+    desk.write("train.py", "import torch\n")
+    found = desk.init(both)
+    assert found.recipe.pip == ("tensorflow==1.15.0",) and found.noted("no script imports it")
+    desk.write("other.py", "import tensorflow\n")
+    assert desk.init(both).noted("CANNOT BE BUILT")
+
+
 def test_comments_and_environments_import_nothing(desk):
     desk.write("train.py", "# import torch\nimport torchy\n")
     desk.write("env/pyvenv.cfg", "")

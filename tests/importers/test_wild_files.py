@@ -109,9 +109,15 @@ def test_a_pinned_torchvision_decides_an_open_torch(desk, text, torch):
     assert desk.init(text).recipe.frameworks == (torch,)
 
 
-def test_a_toolkit_that_condas_torch_has_no_build_for_is_dropped(desk):
-    found = desk.init(environment("pytorch=1.13.1", "cudatoolkit=11.3"))
-    assert found.recipe.cuda is None and found.noted("CUDA 11.3", "not pinned after all")
+@pytest.mark.parametrize("framework", ["pytorch=1.13.1", "tensorflow=2.4.1"])
+def test_a_toolkit_that_the_framework_has_no_build_for_is_dropped(desk, framework):
+    found = desk.init(environment(framework, "cudatoolkit=10.1"))
+    assert found.recipe.cuda is None and found.noted("CUDA 10.1", "not pinned after all")
+
+
+def test_tensorflow_that_was_frozen_on_a_mac_counts_as_plain(desk):
+    recipe = desk.init("torch==2.0.1\ntensorflow==2.13.0\ntensorflow-macos==2.13.0").recipe
+    assert (recipe.cpu_only, recipe.pip) == (("tensorflow",), ("tensorflow==2.13.0",))
 
 
 def test_nightlies_and_amds_builds_give_way_to_releases(desk):

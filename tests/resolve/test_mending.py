@@ -188,6 +188,12 @@ def test_a_linked_package_is_read_with_tools_that_its_date_lacks(gpuimage, serve
     assert versions(gpuimage)["ext"] == "1.0"
 
 
+def test_an_extension_that_cannot_be_compiled_names_who_has_its_wheels(gpuimage):
+    gpuimage.write("site.toml", "")
+    said = lock(gpuimage, 'frameworks = ["torch==2.0.1"]\npip = ["torch-scatter==2.1.2"]', status=1)
+    assert "no nvcc for CUDA 11.7" in said and "PyG's own index" in said
+
+
 def test_a_package_that_conda_forge_lacks_is_not_blamed_on_a_pin(gpuimage):
     assert "conda-forge has no no-such-one" in lock(gpuimage, 'conda = ["no-such-one"]', status=1)
 

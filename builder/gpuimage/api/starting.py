@@ -35,9 +35,10 @@ def init(*, source: Path | None, force: bool, **flags: Unpack[LayerFlags]) -> In
     draft = formats.read(source, path.parent) if source else Draft(path.parent)
     if source and source.absolute().is_relative_to(path.parent):
         code = ProjectCode(path.parent)
+        draft.imports = code.imports
         own_code.take_own_packages(draft, code)
         if not flags.get("framework"):
-            own_code.add_imported_framework(draft, code)
+            own_code.add_imported_framework(draft)
     recipe = projects.with_layers(translate.to_recipe(draft, flags.get("python")), flags)
     advice.judge(draft, recipe)
     if source:

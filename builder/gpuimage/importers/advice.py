@@ -78,11 +78,10 @@ def with_jax_page(draft: Draft, recipe: Recipe) -> Recipe:
 
 
 def with_fitting_cuda(draft: Draft, recipe: Recipe) -> Recipe:
-    """Drop a CUDA that rules out torch, if only packages beside it state that version."""
-    torch = "torch" in request_of(recipe).frameworks
+    """Drop a CUDA that rules out the framework, if only packages beside it state that version."""
     is_beside = all(each.rank <= Rank.PIN for each in draft.claims if each.layer == "cuda")
     without = replace(recipe, cuda=None, cudnn=None)
-    if not (torch and is_beside and recipe.cuda and stacks_of(request_of(without))):
+    if not (recipe.frameworks and is_beside and recipe.cuda and stacks_of(request_of(without))):
         return recipe
     if stacks_of(request_of(replace(recipe, cudnn=None))):
         return recipe

@@ -1,4 +1,4 @@
-"""Leave a framework on the CPU if it rules out the others, and the file asks for no GPU build."""
+"""Leave a framework on the CPU if it rules out the others, and the project can do without."""
 
 import re
 from collections.abc import Sequence
@@ -9,6 +9,8 @@ from gpuimage.importers.draft import Dependency, Draft, spec_of
 from gpuimage.spec.recipe import CPU_FRAMEWORKS, Recipe
 
 _FOR_GPU = re.compile(r"cuda|gpu|(?<![a-z])cu\d")
+# With what `tensorflow` installs on Windows and macOS.
+_PLAIN = ("jax", "jaxlib", "tensorflow", "tensorflow-intel", "tensorflow-macos")
 
 
 def with_cpu_builds(draft: Draft, recipe: Recipe, entries: Sequence[Dependency]) -> Recipe:
@@ -17,7 +19,8 @@ def with_cpu_builds(draft: Draft, recipe: Recipe, entries: Sequence[Dependency])
         name: [each for each in entries if frameworks.layer_of(each) == name]
         for name in map(text.leading_name, recipe.frameworks)
     }
-    on_gpu = [name for name, group in groups.items() if _asks_for_gpu(draft, name, group)]
+    imported = [name for name in groups if draft.imports[name]] or list(groups)
+    on_gpu = [name for name in imported if _asks_for_gpu(draft, name, groups[name])]
     spare = [name for name in CPU_FRAMEWORKS if name in groups and name not in on_gpu]
     if not (on_gpu and spare) or _has_stacks(recipe):
         return recipe
@@ -25,15 +28,16 @@ def with_cpu_builds(draft: Draft, recipe: Recipe, entries: Sequence[Dependency])
         specs = [spec for spec in recipe.frameworks if text.leading_name(spec) in names]
         rest = replace(recipe, frameworks=tuple(s for s in recipe.frameworks if s not in specs))
         if _has_stacks(rest):
-            pip = [spec for name in names for spec in _as_listed(groups[name])]
+            pip = [spec for name in names for spec in _as_listed(name, groups[name])]
             subjects = {spec_of(each) for name in names for each in groups[name]}
             draft.notes[:] = [note for note in draft.notes if note.subject not in subjects]
             for name in names:
+                why = "the file asks for none" if name in imported else "no script imports it"
                 draft.note(
                     name,
                     f"WILL NOT USE THE GPU: no CUDA build of it goes with {rest.frameworks[0]}, "
-                    "and the file asks for none. It is listed under `pip` and `cpu_only`; to have "
-                    "it on the GPU, build one image for each",
+                    f"and {why}. It is listed under `pip` and `cpu_only`; to have it on the GPU, "
+                    "build one image for each",
                 )
             return replace(rest, pip=(*pip, *recipe.pip), cpu_only=tuple(names))
     return recipe
@@ -51,7 +55,7 @@ def _asks_for_gpu(draft: Draft, name: str, group: Sequence[Dependency]) -> bool:
         is_cpu_index = any(url.rstrip("/").endswith("/cpu") for url in draft.framework_indexes)
         return "cpu" not in written and not is_cpu_index
     has_own_index = any(name in url for url in draft.framework_indexes)
-    is_plain = all(each.source == "pip" and each.name in (name, "jaxlib") for each in group)
+    is_plain = all(each.source == "pip" and each.name in _PLAIN for each in group)
     # TensorFlow's plain wheel uses the GPU if it finds cuDNN, which conda may have installed.
     finds_cudnn = name == "tensorflow" and any(
         each.source != "pip" and "cudnn" in each.name for each in draft.entries
@@ -59,7 +63,8 @@ def _asks_for_gpu(draft: Draft, name: str, group: Sequence[Dependency]) -> bool:
     return bool(_FOR_GPU.search(written)) or has_own_index or finds_cudnn or not is_plain
 
 
-def _as_listed(group: Sequence[Dependency]) -> list[str]:
+def _as_listed(layer: str, group: Sequence[Dependency]) -> list[str]:
     """Return the last mention of each package, and jax if only jaxlib is listed."""
-    found = {each.name: spec_of(replace(each, extras=())) for each in group}
+    named = (each if each.name == "jaxlib" else replace(each, name=layer) for each in group)
+    found = {each.name: spec_of(replace(each, source="pip", extras=())) for each in named}
     return [*["jax"] * (found.keys() == {"jaxlib"}), *found.values()]

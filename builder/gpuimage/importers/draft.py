@@ -141,6 +141,8 @@ class Draft:
     local: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     as_of: str | None = None
+    imports: Counter[str] = field(default_factory=Counter)
+    """How many of the project's files import each module."""
     notes: list[Note] = field(default_factory=list)
     _mentions: Counter[str] = field(default_factory=Counter)
     _open: list[Path] = field(default_factory=list)

@@ -17,17 +17,17 @@ _MAX_DEPTH = 4
 _DECLARED = r"""(?:^|[(,])\s*{}\s*=\s*["']([\w.+-]+)["']"""
 
 
-def add_imported_framework(draft: Draft, code: ProjectCode) -> None:
+def add_imported_framework(draft: Draft) -> None:
     """Add the framework that the code imports most, if the file leaves it to the reader."""
     names = {each.name for each in draft.entries}
     has_one = any(map(frameworks.layer_of, draft.entries)) or advice.CPU_TENSORFLOW in names
     if has_one or draft.locks:
         return
-    name = max(layers.LAYERS, key=lambda each: code.imports[each])
-    if not code.imports[name]:
+    name = max(layers.LAYERS, key=lambda each: draft.imports[each])
+    if not draft.imports[name]:
         return
     for module in (name, *(_TORCH_COMPANIONS if name == "torch" else ())):
-        if (count := code.imports[module]) and module not in names:
+        if (count := draft.imports[module]) and module not in names:
             draft.add(Dependency("pip", module))
             draft.note(
                 module,

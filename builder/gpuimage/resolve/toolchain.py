@@ -148,6 +148,12 @@ def _can_have_nvcc(lock: Lock, users: Sequence[str]) -> bool:
     hint = _PREBUILT if cuda else 'add a framework, or cuda = "12"'
     for build in lock.source_builds:
         if cuda and build.gpu_code == "required":
+            makers = {row["package"]: row["wheels_by"] for row in facts.table("source_packages")}
+            if maker := makers.get(build.name):
+                hint = (
+                    f"{maker}'s own index has its wheels: add the page for {lock.stack}, from "
+                    f"{maker}'s installation guide, to `find_links`"
+                )
             raise Error(f"{build.name} is compiled from CUDA sources, and {why}", hint)
     console.warn(f"the GPU code of {' and '.join(users)} cannot be compiled: {why}", hint)
     return False
