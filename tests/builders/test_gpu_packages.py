@@ -106,6 +106,13 @@ def test_an_old_framework_passes_verification(equipped, frameworks):
     assert python(equipped, script).startswith(frameworks[0].removeprefix("torch=="))
 
 
+def test_a_cupy_for_one_cuda_release_passes_verification(equipped):
+    equipped.write("gpuimage.toml", 'frameworks = ["cupy==8.6"]\ncuda = "10.1"')
+    (verdict,) = equipped.json("build", "--gpu", "v100", "--driver", "535")["gpus"]
+    assert verdict["verdict"] == "runs"
+    assert python(equipped, "import numpy; print(numpy.bool)") == "<class 'bool'>"
+
+
 def test_a_tensorflow_that_links_the_driver_passes_verification(equipped):
     equipped.write("gpuimage.toml", 'frameworks = ["tensorflow==1.13"]')
     (verdict,) = equipped.json("build", "--gpu", "v100", "--driver", "535")["gpus"]

@@ -1,4 +1,4 @@
-"""CuPy: one wheel for each major CUDA, and the toolkit beside it. Its kernels need the headers."""
+"""CuPy: one wheel for each CUDA, and the toolkit beside it. Its kernels need the headers."""
 
 from collections.abc import Iterator
 
@@ -13,15 +13,17 @@ _OLDEST_CUDA = {
     "cupy-cuda13x": "13.0",
     "cupy-cuda12x": "12.0",
     "cupy-cuda11x": "11.2",
-    "cupy-cuda102": "10.2",
 }
+_ONE_CUDA = ("11.7", "11.6", "11.5", "11.4", "11.3", "11.2", "11.1", "11.0", "10.2", "10.1", "10.0")
 _WHEELS = ("cuda-runtime", "cuda-nvrtc", "nvjitlink", *nvidia.MATH[1:])
 
 
 def stacks(pins: Pins, catalog: Catalog) -> Iterator[Stack]:
-    found = [(p, r) for p in _OLDEST_CUDA for r in catalog.releases(p, pins.version)]
+    cudas = {project: nvidia.cuda_choices(oldest) for project, oldest in _OLDEST_CUDA.items()}
+    cudas |= {f"cupy-cuda{cuda.replace('.', '')}": [cuda] for cuda in _ONE_CUDA}
+    found = [(p, r) for p in cudas for r in catalog.releases(p, pins.version)]
     for project, release in sorted(found, key=lambda pair: Version(pair[1].version), reverse=True):
-        for cuda in nvidia.cuda_choices(_OLDEST_CUDA[project]):
+        for cuda in cudas[project]:
             # It finds CUDA's headers in NVIDIA's wheels from 13.3 on.
             finds_headers = major(cuda) >= 12 and at_least(release.version, "13.3")
             yield _stack(project, release, cuda, from_wheels=finds_headers)
@@ -32,6 +34,7 @@ def stacks(pins: Pins, catalog: Catalog) -> Iterator[Stack]:
 
 def _stack(project: str, release: Release, cuda: str, *, from_wheels: bool) -> Stack:
     wheels = [nvidia.wheel(name, cuda) for name in _WHEELS if from_wheels]
+    bounds = nvidia.wheel_bounds(cuda, None) if from_wheels else ()
     return Stack(
         frameworks={"cupy": release.version},
         pythons=release.pythons,
@@ -39,7 +42,8 @@ def _stack(project: str, release: Release, cuda: str, *, from_wheels: bool) -> S
         supplier="wheels" if from_wheels else "conda",
         pip=(f"{project}=={release.version}", *wheels),
         conda=() if from_wheels else nvidia.conda_packages(cuda, None),
-        bounds=nvidia.wheel_bounds(cuda, None) if from_wheels else (),
+        # From 10 on it declares its own cap. Earlier ones use `numpy.bool`, which 1.24 removed.
+        bounds=bounds if at_least(release.version, "10") else (*bounds, "numpy<1.24"),
         libraries=nvidia.libraries(cuda, None, (*nvidia.MATH, "nvrtc")),
     )
 
