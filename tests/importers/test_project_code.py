@@ -21,8 +21,28 @@ def test_the_framework_that_the_code_imports_is_added(desk):
     [("jax", (), ("jax",)), ("tensorflow-cpu", (), ()), ("tqdm", ("--framework=jax",), ("jax",))],
 )
 def test_a_stated_framework_is_not_second_guessed(desk, text, flags, frameworks):
-    desk.write("train.py", "import torch\n")
+    desk.write("train.py", "import flax, os\nimport torch\n")
+    desk.write("data.py", "import torch\n")
     assert desk.init(text, *flags).recipe.frameworks == frameworks
+
+
+def test_a_listed_framework_that_nothing_imports_does_not_hide_the_one_in_use(desk):
+    desk.write("train.py", "import torch\n")
+    recipe = desk.init("tensorflow==2.4.1").recipe
+    assert (recipe.frameworks, recipe.cpu_only) == (("torch",), ("tensorflow",))
+    desk.write("model.py", "import keras\n")
+    assert desk.init("tensorflow==2.4.1").recipe.frameworks == ("tensorflow==2.4.1",)
+
+
+def test_a_torch_that_nothing_imports_is_dropped_only_if_it_is_in_the_way(desk):
+    desk.write("train.py", "import tensorflow\n")
+    both = "tensorflow==2.10.0\ntorch==1.12.1+cu116\ntorchvision==0.13.1+cu116"
+    found = desk.init(both)
+    assert (found.recipe.frameworks, found.recipe.pip) == (("tensorflow==2.10.0",), ())
+    assert found.noted("torch: DROPPED")
+    assert "torch" in desk.init("tensorflow\ntorch").recipe.frameworks
+    desk.write("text.py", "import transformers\n")
+    assert "torch==1.12.1" in desk.init(both).recipe.frameworks
 
 
 def test_a_framework_that_no_script_imports_yields_the_gpu(desk):

@@ -65,6 +65,29 @@ def test_import_names_become_packages(desk):
     assert found.noted("skimage", "scikit-image") and found.noted("pickle", "Python's own library")
 
 
+def test_a_strangers_namesake_gives_way_to_the_real_package(desk):
+    found = desk.init("umap==0.1.1\numap-learn==0.5.3\nfaiss==1.5.3\ncpython")
+    assert found.recipe.pip == ("umap-learn==0.5.3", "faiss-cpu==1.5.3")
+
+
+@pytest.mark.parametrize(
+    ("version", "ending"), [("3.3.0", "-py3-none-any.whl"), ("2.3.1", ".tar.gz")]
+)
+def test_a_frozen_model_of_spacys_comes_from_its_release(desk, version, ending):
+    (spec,) = desk.init(f"en-core-web-lg=={version}").recipe.pip
+    assert spec.endswith(f"/download/en_core_web_lg-{version}/en_core_web_lg-{version}{ending}")
+
+
+def test_a_pyproject_with_a_table_of_setup_cfgs_is_still_one(desk):
+    text = '[project]\nname = "a"\ndependencies = ["tqdm"]\n[options]\ndependency_links = [\n]'
+    assert desk.init(text).recipe.pip == ("tqdm",)
+
+
+def test_an_old_cupy_goes_with_the_cuda_of_its_wheel(desk):
+    found = desk.init("cupy-cuda101==9.2.0\ntensorflow-gpu==2.2.0")
+    assert found.recipe.cuda == "10.1" and not found.noted("CANNOT BE BUILT")
+
+
 def test_what_pypi_lacks_comes_from_conda(desk):
     export = environment("boost=1.74.0=py38_0", "backports=1.0=py_2", "pysoundfile=0.10.2=py_0")
     recipe = desk.init(export).recipe

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gpuimage.importers import advice, frameworks, text
 from gpuimage.importers.draft import Dependency, Draft, spec_of
+from gpuimage.importers.indexes import TORCH_PACKAGES
 from gpuimage.spec.recipe import CPU_FRAMEWORKS, Recipe
 
 _FOR_GPU = re.compile(r"cuda|gpu|(?<![a-z])cu\d")
@@ -19,15 +20,21 @@ def with_cpu_builds(draft: Draft, recipe: Recipe, entries: Sequence[Dependency])
         name: [each for each in entries if frameworks.layer_of(each) == name]
         for name in map(text.leading_name, recipe.frameworks)
     }
-    imported = [name for name in groups if draft.imports[name]] or list(groups)
+    imported = [name for name in groups if frameworks.is_imported(draft, name)] or list(groups)
     on_gpu = [name for name in imported if _asks_for_gpu(draft, name, groups[name])]
     spare = [name for name in CPU_FRAMEWORKS if name in groups and name not in on_gpu]
-    if not (on_gpu and spare) or _has_stacks(recipe):
+    is_in_the_way = not (
+        _go_together(recipe, easily=True) or advice.stacks_of(advice.request_of(recipe))
+    )
+    if "torch" in groups and "torch" not in imported and is_in_the_way:
+        return with_cpu_builds(draft, _without_torch(draft, recipe), entries)
+    is_unused = not set(spare) <= set(imported)
+    if not (on_gpu and spare) or _go_together(recipe, easily=is_unused):
         return recipe
     for names in (*([name] for name in spare), spare):
         specs = [spec for spec in recipe.frameworks if text.leading_name(spec) in names]
         rest = replace(recipe, frameworks=tuple(s for s in recipe.frameworks if s not in specs))
-        if _has_stacks(rest):
+        if _go_together(rest):
             pip = [spec for name in names for spec in _as_listed(name, groups[name])]
             subjects = {spec_of(each) for name in names for each in groups[name]}
             draft.notes[:] = [note for note in draft.notes if note.subject not in subjects]
@@ -43,9 +50,27 @@ def with_cpu_builds(draft: Draft, recipe: Recipe, entries: Sequence[Dependency])
     return recipe
 
 
-def _has_stacks(recipe: Recipe) -> bool:
-    """Return whether the frameworks go together, whatever else the file pins."""
-    return bool(advice.stacks_of(advice.request_of(replace(recipe, cuda=None, cudnn=None))))
+def _go_together(recipe: Recipe, *, easily: bool = False) -> bool:
+    """Return whether the frameworks have a stack, whatever else the file pins.
+
+    It is not easily had if it takes conda-forge's torch, which has few releases and companions.
+    """
+    stacks = advice.stacks_of(advice.request_of(replace(recipe, cuda=None, cudnn=None)))
+    from_conda = (any(spec.startswith("pytorch") for spec in stack.conda) for stack in stacks)
+    return not all(from_conda) if easily else bool(stacks)
+
+
+def _without_torch(draft: Draft, recipe: Recipe) -> Recipe:
+    def others(specs: Sequence[str]) -> tuple[str, ...]:
+        return tuple(each for each in specs if text.leading_name(each) not in TORCH_PACKAGES)
+
+    rest = replace(recipe, frameworks=others(recipe.frameworks), pip=others(recipe.pip))
+    draft.note(
+        "torch",
+        f"DROPPED with its companions: no script imports it, and it rules out "
+        f"{rest.frameworks[0]}. If another package requires torch, `lock` chooses a release",
+    )
+    return rest
 
 
 def _asks_for_gpu(draft: Draft, name: str, group: Sequence[Dependency]) -> bool:

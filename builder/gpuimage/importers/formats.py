@@ -80,14 +80,18 @@ def _reader(path: Path, lines: Sequence[str]) -> _Reader:
         return setup_files.read_script
     if pixi_manifest.is_manifest(lines):
         return pixi_manifest.read
-    if setup_files.is_config(lines) or path.name == "setup.cfg":  # it may have only tools' settings
+    # A setup.cfg may have only tools' settings, and a pyproject.toml a stray `[options]`.
+    is_config = setup_files.is_config(lines) and not _has_table("project|build-system", lines)
+    if is_config or path.name == "setup.cfg":
         return setup_files.read_config
-    if any(
-        re.match(r"\s*\[\s*(project|tool\.|build-system)", line, re.IGNORECASE) for line in lines
-    ):
+    if _has_table(r"project|tool\.|build-system", lines):
         return pyproject.read
     if containers.is_dockerfile(lines):
         return containers.read_dockerfile
     if conda_files.is_environment(lines) or conda_files.is_listing(lines):
         return conda_files.read
     return pip_files.read
+
+
+def _has_table(start: str, lines: Sequence[str]) -> bool:
+    return any(re.match(rf"\s*\[\s*({start})", line, re.IGNORECASE) for line in lines)

@@ -9,6 +9,13 @@ from gpuimage import layers
 from gpuimage.importers import advice, evidence, rules, text
 from gpuimage.importers.draft import Dependency, Draft, intersection, spec_of
 
+_FRONT_ENDS = {"jax": ("flax",), "tensorflow": ("keras",), "torch": ("transformers",)}
+
+
+def is_imported(draft: Draft, name: str) -> bool:
+    """Tell whether the project's code imports a framework, or a library that runs on it."""
+    return any(draft.imports[module] for module in (name, *_FRONT_ENDS.get(name, ())))
+
 
 def layer_of(entry: Dependency) -> str | None:
     """Return the framework that a package stands for, if any."""

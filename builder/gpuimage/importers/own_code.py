@@ -18,9 +18,11 @@ _DECLARED = r"""(?:^|[(,])\s*{}\s*=\s*["']([\w.+-]+)["']"""
 
 
 def add_imported_framework(draft: Draft) -> None:
-    """Add the framework that the code imports most, if the file leaves it to the reader."""
+    """Add the framework that the code imports most, if the file lists none that it imports."""
     names = {each.name for each in draft.entries}
-    has_one = any(map(frameworks.layer_of, draft.entries)) or advice.CPU_TENSORFLOW in names
+    listed = filter(None, map(frameworks.layer_of, draft.entries))
+    has_one = any(frameworks.is_imported(draft, each) for each in listed)
+    has_one |= advice.CPU_TENSORFLOW in names
     if has_one or draft.locks:
         return
     name = max(layers.LAYERS, key=lambda each: draft.imports[each])

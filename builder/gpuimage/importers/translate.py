@@ -28,6 +28,7 @@ from gpuimage.resolve.packages import PYPI_NAMES
 from gpuimage.spec.names import VARIABLE, name_from
 from gpuimage.spec.recipe import Recipe
 
+_SPACY_MODELS = "https://github.com/explosion/spacy-models"
 _BUILD_VARIABLE = re.compile(
     r"(.*_)?(PATH|VERSION|PROXY|PREFIX|HOME)|(CONDA|MAMBA|NVIDIA|NV|PIP|UV|POETRY|DEBIAN|LD|LC)_.*"
     r"|CUDA_VISIBLE_DEVICES|LANG(UAGE)?|USER|SHELL|TERM",
@@ -167,7 +168,7 @@ def _translated(draft: Draft, entry: Dependency) -> Iterator[Dependency]:
         yield _from_conda(draft, entry)
     elif not entry.url and (name := rules.renamed("misnamed", entry.name)):
         draft.note(spec_of(entry), f"replaced by {name}, the name of that package on PyPI")
-        is_stub = (text.pinned(entry.versions) or "").startswith("0.0")
+        is_stub = (text.pinned(entry.versions) or "").startswith(("0.0", "0.1."))
         yield replace(entry, name=name, versions=SpecifierSet() if is_stub else entry.versions)
     elif entry.name.endswith("-nightly") and text.pinned(entry.versions) and not has_index:
         name = rules.renamed("nightlies", entry.name) or entry.name.removesuffix("-nightly")
@@ -176,6 +177,11 @@ def _translated(draft: Draft, entry: Dependency) -> Iterator[Dependency]:
     elif not has_index and (repository := rules.renamed("repositories", entry.name)):
         draft.note(spec_of(entry), f"taken from the newest commit of {repository}, not from PyPI")
         yield replace(entry, url=f"git+{repository}", versions=SpecifierSet())
+    elif not has_index and (url := _spacy_model(entry)):
+        draft.note(
+            spec_of(entry), "taken from spaCy's own releases, as PyPI has none of its models"
+        )
+        yield replace(entry, url=url, versions=SpecifierSet())
     elif entry.url and re.search(r"(win_amd64|win32|macosx\w+)\.whl", entry.url):
         draft.note(entry.name, "taken from PyPI: its wheel is for another platform")
         yield replace(entry, url=None)
@@ -192,6 +198,17 @@ def _translated(draft: Draft, entry: Dependency) -> Iterator[Dependency]:
                 "the label after + is dropped: `lock` chooses the build",
             )
         yield entry
+
+
+def _spacy_model(entry: Dependency) -> str | None:
+    """Return the URL of a pinned model of spaCy's. Before spaCy 3 they had no wheels."""
+    version = text.pinned(entry.versions) or ""
+    is_model = re.fullmatch(r"[a-z]{2}-(core|dep|ent)-(web|news|wiki)-(sm|md|lg|trf)", entry.name)
+    if not (is_model and version.count(".") == 2):
+        return None
+    release = f"{entry.name.replace('-', '_')}-{version}"
+    suffix = ".tar.gz" if version.startswith("2.") else "-py3-none-any.whl"
+    return f"{_SPACY_MODELS}/releases/download/{release}/{release}{suffix}"
 
 
 def _is_for_xla(draft: Draft, entry: Dependency) -> bool:
