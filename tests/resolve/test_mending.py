@@ -40,6 +40,43 @@ def test_a_pin_moves_to_the_nearest_release_only_if_allowed(gpuimage, server, wa
     assert versions(gpuimage) == {"base": nearest, "top": "1"}
 
 
+@pytest.mark.parametrize("pin", ["~=1.1.0", "==1.1.*"])
+def test_a_pinned_series_moves_like_a_pin(gpuimage, server, pin):
+    for version in ("1.1.0", "1.1.5", "1.2", "1.3"):
+        server.publish("base", version, at="/pypi")
+    server.publish("top", "1", requires=["base>=1.2"], at="/pypi")
+    lock(gpuimage, f'pip = ["top==1", "base{pin}"]\nloose_pins = true')
+    assert versions(gpuimage) == {"base": "1.2", "top": "1"}
+
+
+def test_of_two_pins_that_disagree_about_a_third_one_moves_in_its_major(gpuimage, server):
+    for version in ("1", "2"):
+        server.publish("base", version, at="/pypi")
+    for version, base in (("1.0", "1"), ("1.1", "2"), ("2.0", "1")):
+        server.publish("left", version, requires=[f"base=={base}"], at="/pypi")
+    for version in ("1.0", "1.1"):
+        server.publish("right", version, requires=["base==1"], at="/pypi")
+    recipe = 'pip = ["left==1.1", "right==1.0"]'
+    assert "gpuimage add left==1.0\n" in lock(gpuimage, recipe, status=1)
+    assert "left 1.0 in place of 1.1" in lock(gpuimage, f"{recipe}\nloose_pins = true")
+    assert versions(gpuimage) == {"base": "1", "left": "1.0", "right": "1.0"}
+
+
+def test_a_release_with_invalid_metadata_gives_way(gpuimage, server):
+    server.publish("base", "1.0", requires=["pytz (>=2011k)"], at="/pypi")
+    server.publish("base", "1.1", at="/pypi")
+    assert "invalid metadata" in lock(gpuimage, 'pip = ["base==1.0"]\nloose_pins = true')
+    assert versions(gpuimage) == {"base": "1.1"}
+
+
+def test_a_pin_moves_below_a_cap_that_the_framework_requires(gpuimage):
+    gpuimage.write("site.toml", "")
+    recipe = 'frameworks = ["torch==2.0.1"]\npip = ["numpy==2.0.2"]'
+    assert "gpuimage add numpy==1.26.4" in lock(gpuimage, recipe, status=1)
+    assert "requires numpy<2" in lock(gpuimage, f"{recipe}\nloose_pins = true")
+    assert versions(gpuimage)["numpy"] == "1.26.4"
+
+
 def test_a_missing_release_is_replaced_only_within_its_series(gpuimage, server):
     server.publish("near", "1.0.2", at="/pypi")
     server.publish("far", "2.0", at="/pypi")
@@ -55,9 +92,16 @@ def test_a_pin_that_conda_forge_lacks_is_taken_from_pypi(gpuimage, server):
     assert versions(gpuimage) == {"six": "1.16.77"}
 
 
-def test_a_pinned_setuptools_replaces_condas_while_it_is_pinned(gpuimage, server):
+def test_a_mirror_that_forbids_an_unknown_name_does_not_hide_condas_conflict(gpuimage, server):
+    server.files["/pypi/six/"] = 403
+    said = lock(gpuimage, 'conda = ["six=1.16.78"]', status=1)
+    assert "six 1.16.78" in said and "403" not in said
+
+
+@pytest.mark.parametrize("relation", ["==", "~="])
+def test_a_pinned_setuptools_replaces_condas_while_it_is_pinned(gpuimage, server, relation):
     server.publish("setuptools", "67.0.77", at="/pypi")
-    lock(gpuimage, 'pip = ["setuptools==67.0.77"]')
+    lock(gpuimage, f'pip = ["setuptools{relation}67.0.77"]')
     assert versions(gpuimage) == {"setuptools": "67.0.77"}
     assert "setuptools" not in versions(gpuimage, "conda")
     lock(gpuimage, "")
@@ -173,6 +217,27 @@ def test_a_script_that_refuses_this_python_is_read_with_the_images(gpuimage):
     gpuimage.write("gpuimage.toml", 'pip = ["absl-py==0.7.0"]\npython = "3.6"')
     gpuimage("lock")
     assert versions(gpuimage).keys() == {"absl-py", "six"}
+
+
+def test_a_script_may_import_what_the_image_has_without_declaring_it(gpuimage, server):
+    gpuimage.write("site.toml", "")
+    script = "import numpy, pip, setuptools\nsetuptools.setup(name='ext', version='1.0')"
+    server.files["/undeclared/ext-1.0.tar.gz"] = sdist({"setup.py": script})
+    link = f'"ext @ {server.url}/undeclared/ext-1.0.tar.gz"'
+    gpuimage.write("gpuimage.toml", f'python = "3.11"\npip = [{link}]')
+    assert "No module named 'numpy'" in gpuimage("lock", status=1, traceback=True).stderr
+    lock(gpuimage, f'pip = [{link}, "numpy"]')
+    gpuimage("build")
+    assert versions(gpuimage)["ext"] == "1.0"
+
+
+def test_condas_torchvision_and_typing_extensions_yield_to_two_frameworks(gpuimage):
+    gpuimage.write("site.toml", "")
+    recipe = 'frameworks = ["tensorflow==2.13.1", "torch==2.1.2"]\npip = ["torchvision==0.16.2"]'
+    gpuimage.write("gpuimage.toml", f'{recipe}\ncuda = "11.8"\nloose_pins = true')
+    assert "took torchvision==0.16.*" in gpuimage("lock").stderr
+    found = versions(gpuimage, "conda")
+    assert found["torchvision"].startswith("0.16.") and found["typing_extensions"] < "4.6"
 
 
 def test_a_linked_package_is_read_with_tools_that_its_date_lacks(gpuimage, server):

@@ -39,6 +39,7 @@ class Channel:
 
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
+        self._is_closed = False
         self._channel = rattler.Channel(sources.mirrors.get("conda", CHANNEL))
         if sources.ca_bundle:
             os.environ["SSL_CERT_FILE"] = sources.ca_bundle  # rattler has no option for it
@@ -47,6 +48,9 @@ class Channel:
         self._gateway = rattler.Gateway(
             paths.cache() / "repodata", rattler.SourceConfig(cache_action=action), client=client
         )
+
+    def close(self) -> None:
+        self._is_closed = True
 
     def download(self, package: Package, advance: Advance = lambda _: None) -> Path:
         """Return the path of a package's archive, downloading it unless it is cached."""
@@ -61,7 +65,8 @@ class Channel:
         def load() -> None:
             with suppress(Error):  # the first query reports it
                 self.records(["pip"], noarch=True)
-                self.records(["python", "pytorch"])
+                if not self._is_closed:  # once Python is shutting down, no query can start
+                    self.records(["python", "pytorch"])
 
         # Not a daemon, so that it has left rattler before Python shuts down.
         threading.Thread(target=load).start()

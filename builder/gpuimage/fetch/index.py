@@ -128,7 +128,7 @@ class Index:
         from mousebender import simple
 
         if response.status_code in (401, 403):
-            raise Denied(self.name, response.status_code)
+            raise Denied(f"for {project}, {self.name}", response.status_code)
         if response.status_code not in (200, 404):
             raise Unreachable(f"{self.name} answers {response.status_code}", NETWORK_HINT)
         if not response.ok:

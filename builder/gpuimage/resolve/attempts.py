@@ -45,6 +45,20 @@ class _Clash(NamedTuple):
         return _lines(stack).issuperset(involved)
 
 
+class _CondaClash(NamedTuple):
+    """A conflict among conda's packages in which CUDA has no part."""
+
+    python: str
+    stack: Stack
+    conflict: CondaConflict
+
+    def recurs(self, stack: Stack, python: str) -> bool:
+        involved = {b for b in self.stack.bounds if pip_name(b) in self.conflict.explanation}
+        return (python, stack.conda) == (self.python, self.stack.conda) and involved <= _lines(
+            stack
+        )
+
+
 class Attempts:
     """The attempts to solve one request."""
 
@@ -61,7 +75,7 @@ class Attempts:
         self._locked = locked_python
         self._ruled_out: dict[str, Conflict] = {}
         """The Pythons on which the recipe's own pip packages fail, whatever the stack."""
-        self._known: list[_Clash] = []
+        self._known: list[_Clash | _CondaClash] = []
         self.failures: list[tuple[Stack, Conflict]] = []
 
     def may_solve(self, stack: Stack) -> bool:
@@ -86,6 +100,8 @@ class Attempts:
             except Conflict as conflict:
                 conflicts.append(conflict)
                 self.failures.append((solver.stack, conflict))
+                if isinstance(conflict, CondaConflict) and "cuda" not in conflict.explanation:
+                    self._known.append(_CondaClash(python, stack, conflict))
                 if isinstance(conflict, Unbuildable):
                     served = self._with_wheels(conflict.package, conflict.version)
                     pending = [each for each in pending if each in served]

@@ -23,16 +23,24 @@ TIED_TO_TORCH = {"vllm": "0.3", "torchvision": "0.4", "xformers": "0.0.16"}
 _PLACEHOLDER_BYTES = 4096
 
 
+class BeyondCap(Conflict):
+    """The recipe pins a release with which the framework does not work."""
+
+
 def in_force(request: Request, stack: Stack) -> tuple[str, ...]:
     """Return the stack's bounds, less those that yield to a pin. Raise if one cannot yield."""
-    crossed = _crossed(request, stack)
-    for bound, pin in crossed.items():
+    for bound, pin in _crossed(request, stack).items():
         if bound not in _ADVISORY:
-            raise Conflict(
+            raise BeyondCap(
                 f"gpuimage requires {bound} for {stack}, and the recipe pins {pin}",
                 "loosen or drop that pin, or take another release of the framework",
             )
-    return tuple(bound for bound in stack.bounds if bound not in crossed)
+    return unyielding(request, stack)
+
+
+def unyielding(request: Request, stack: Stack) -> tuple[str, ...]:
+    yielding = _ADVISORY.intersection(_crossed(request, stack))
+    return tuple(bound for bound in stack.bounds if bound not in yielding)
 
 
 def overridden(request: Request, stack: Stack) -> list[str]:
@@ -69,6 +77,22 @@ def exact_pins(request: Request) -> dict[str, str]:
         for pin in each.specifier
         if pin.operator == "==" and "*" not in pin.version and not each.marker
     }
+
+
+def named_releases(request: Request) -> dict[str, str]:
+    """Return the exact pins, and the releases at which `~=1.2.3` and `==1.2.*` start."""
+    return {
+        canonicalize_name(each.name): pin.version.removesuffix(".*")
+        for each in request.pip
+        for pin in each.specifier
+        if pin.operator in ("==", "~=") and not each.marker
+    }
+
+
+def excludes(request: Request, name: str, version: str) -> bool:
+    """Tell whether the recipe's pip packages rule out this release."""
+    listed = (r for r in request.pip if canonicalize_name(r.name) == name and not r.marker)
+    return not all(each.specifier.contains(version, prereleases=True) for each in listed)
 
 
 def above_placeholders(request: Request, found: Sequence[Package], index: Index) -> list[str]:

@@ -40,6 +40,8 @@ def _on_pypi(spec: str, channel: conda.Channel, index: Index) -> Requirement | N
         return None
     name = PYPI_NAMES.get(pin[1], canonicalize_name(pin[1]))
     wanted = Requirement(f"{name}=={pin[2]}" + ".*" * (pin[2].count(".") < 2))
+    if index.status(name) == 403:  # as some mirrors answer for a name that they lack
+        return None
     wheels = (file for file in index.files(name) if file.filename.endswith(".whl"))
     offered = filter(None, (pythons.parsed(file.version or "") for file in wheels))
     return wanted if any(wanted.specifier.filter(offered)) else None

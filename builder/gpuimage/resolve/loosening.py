@@ -14,17 +14,21 @@ from gpuimage import layers
 from gpuimage.fetch.index import Index
 from gpuimage.resolve import caps, pythons
 from gpuimage.resolve.request import Request
-from gpuimage.resolve.uv_errors import NAME, NO_VERSION, PipConflict
-from gpuimage.spec.lock import Package
+from gpuimage.resolve.uv_errors import NAME, NO_VERSION, PipConflict, Unbuildable
+from gpuimage.spec.lock import Package, Stack
 
 MAX_MOVES = 12
+_MAX_TRIALS = 4
 _LACKING = "the index lacks that release"
-_FOLLOW_TORCH = ("torchvision", "torchaudio")
+FOLLOW_TORCH = ("torchvision", "torchaudio")
 _RANGE = r"((?:[<>=!~]=?[\w.*+!]*[\w*],?)+)"
 _DEPENDENT = r"([\w.-]+)(?:\[[^\]]*\])?(?:\{[^}]*\})?(\S*) depends? on"
 _DEPENDS = re.compile(rf"{_DEPENDENT} {NAME}{_RANGE}")
 _DEPENDS_ON_ONE_OF = re.compile(rf"{_DEPENDENT} one of:((?:\n +\S+$)+)", re.MULTILINE)
-_NO_WHEEL = re.compile(rf"{NAME}==\S+ has no (?:usable )?wheels")
+_UNUSABLE = {
+    rf"{NAME}{_RANGE} ha(?:s|ve) no (?:usable )?wheels": "it has no wheel for this Python",
+    rf"{NAME}{_RANGE} has invalid metadata": "it has invalid metadata",
+}
 
 
 class Move(NamedTuple):
@@ -51,7 +55,7 @@ class _Demand(NamedTuple):
 @dataclass(frozen=True)
 class Loosening:
     index: Index
-    python: str
+    stack: Stack
     resolve: Callable[[Request], Sequence[Package]]
     """Resolves a request's pip packages, or raises `PipConflict`."""
 
@@ -59,31 +63,63 @@ class Loosening:
         """Return the request with its conflicting pins moved. Raise the conflict that remains.
 
         The pin of the package that is depended on gives way, unless that is a framework.
+        Failing that, any pin does whose major version has a release that avoids the conflict.
         """
-        original = caps.exact_pins(request)
+        original = caps.named_releases(request)
         demands: list[_Demand] = []
         reasons: dict[str, str] = {}
         while True:
             try:
                 found = {each.name: each.version for each in self.resolve(request)}
                 break
-            except PipConflict as conflict:
-                pins = caps.exact_pins(request)
-                demand = next(_unmet(conflict.output, pins), None)
+            except (PipConflict, caps.BeyondCap) as conflict:
+                pins = caps.named_releases(request)
+                output = conflict.output if isinstance(conflict, PipConflict) else ""
+                demand = next(_unmet([*self._caps(request), *_demands(output, pins)], pins), None)
                 if demand and len(demands) < MAX_MOVES:
                     demands.append(demand)
                     name, reasons[demand.name] = demand.name, demand.why
                     on_it = [each for each in demands if each.name == name]
                     if (new := self._nearest(name, Version(original[name]), on_it)) is None:
                         raise
-                elif follower := _for_another_torch(conflict.output, pins):
+                elif follower := self._for_another_torch(request, output):
                     name, new = follower, None  # uv finds the one for this torch
                     reasons[name] = f"{original[name]} is for another torch"
+                elif len(reasons) < MAX_MOVES and (loose := self._dispensable(request, output)):
+                    name, new = loose
+                    reasons[name] = "the other packages exclude that release"
                 else:
                     raise
             request = repinned(request, {name: new})
         moves = [Move(name, original[name], found[name], why) for name, why in reasons.items()]
-        return repinned(request, {move.name: move.new.partition("+")[0] for move in moves}), moves
+        request = repinned(request, {move.name: move.new.partition("+")[0] for move in moves})
+        return request, [move for move in moves if move.new.partition("+")[0] != move.old]
+
+    def _for_another_torch(self, request: Request, output: str) -> str | None:
+        """Return the pinned companion of torch that is in a conflict which torch's pin decides."""
+        is_decided = request.frameworks.get("torch") and "torch" in self.stack.frameworks
+        cause = "" if is_decided else r"\S+ depends on torch[={]"
+        pinned = (name for name in FOLLOW_TORCH if name in caps.named_releases(request))
+        return next((name for name in pinned if re.search(f"{name}=={cause}", output)), None)
+
+    def _dispensable(self, request: Request, output: str) -> tuple[str, str] | None:
+        """Return a pin that leaves the conflict if any release of its major version may do."""
+        pins = caps.exact_pins(request)
+        named = dict.fromkeys(map(canonicalize_name, reversed(re.findall(f"{NAME}==", output))))
+        movable = [name for name in named if "+" not in pins.get(name, "+") and not _is_fixed(name)]
+        for name in movable[:_MAX_TRIALS]:
+            wider = f"{Version(pins[name]).major}.*"
+            try:
+                self.resolve(repinned(request, {name: wider}))
+            except PipConflict as conflict:
+                if name in conflict.words or isinstance(conflict, Unbuildable):
+                    continue
+            return name, wider
+        return None
+
+    def _caps(self, request: Request) -> Iterator[_Demand]:
+        for bound in map(Requirement, caps.unyielding(request, self.stack)):
+            yield _Demand(bound.name, (bound.specifier,), f"{self.stack} requires {bound}")
 
     def _nearest(self, name: str, old: Version, demands: list[_Demand]) -> str | None:
         """Return the closest release that meets the demands, if possible one with a wheel."""
@@ -93,9 +129,8 @@ class Loosening:
             if (version := pythons.parsed(file.version or "")) and not version.is_prerelease
             if version != old and all(each.is_met_by(version) for each in demands)
         ]
-        built = {
-            v for v, f in files if self.python in pythons.of_wheel(f.filename, f.requires_python)
-        }
+        python = self.stack.pythons[0]
+        built = {v for v, f in files if python in pythons.of_wheel(f.filename, f.requires_python)}
         found = built or {version for version, file in files if not file.filename.endswith(".whl")}
         above = min((each for each in found if each > old), default=None)
         below = max((each for each in found if each < old), default=None)
@@ -105,14 +140,18 @@ class Loosening:
         return next((str(each) for each in (*in_series, above, below) if each), None)
 
 
-def _unmet(output: str, pins: dict[str, str]) -> Iterator[_Demand]:
-    """Yield the demands in uv's explanation that a pin does not meet. A framework's pin stays."""
-    for demand in _demands(output, pins):
+def _unmet(demands: Sequence[_Demand], pins: dict[str, str]) -> Iterator[_Demand]:
+    """Yield the demands that a pin does not meet. A framework's pin stays."""
+    for demand in demands:
         pin = pythons.parsed(pins.get(demand.name, ""))
-        is_tied = demand.name in caps.TIED_TO_TORCH and demand.why != _LACKING
-        is_fixed = is_tied or layers.providing(demand.name)
-        if pin and not pin.local and not is_fixed and not demand.is_met_by(pin):
+        is_replaceable = demand.name in caps.TIED_TO_TORCH and demand.why == _LACKING
+        may_move = is_replaceable or not _is_fixed(demand.name)
+        if pin and not pin.local and may_move and not demand.is_met_by(pin):
             yield demand
+
+
+def _is_fixed(name: str) -> bool:
+    return name in caps.TIED_TO_TORCH or bool(layers.providing(name))
 
 
 def _demands(output: str, pins: dict[str, str]) -> Iterator[_Demand]:
@@ -131,15 +170,10 @@ def _demands(output: str, pins: dict[str, str]) -> Iterator[_Demand]:
         if pin := pythons.parsed(pins.get(name, "")):
             series = SpecifierSet(f"=={pin.major}.{pin.minor}.*,!={pin.public}")
             yield _Demand(name, (series,), _LACKING)
-    for name in map(canonicalize_name, _NO_WHEEL.findall(output)):
-        if pin := pythons.parsed(pins.get(name, "")):
-            others = SpecifierSet(f"!={pin.public}")
-            yield _Demand(name, (others,), "that release has no wheel for this Python")
-
-
-def _for_another_torch(output: str, pins: dict[str, str]) -> str | None:
-    pinned = (name for name in _FOLLOW_TORCH if name in pins)
-    return next((n for n in pinned if re.search(rf"{n}==\S+ depends on torch[={{]", output)), None)
+    for pattern, why in _UNUSABLE.items():
+        for name in (canonicalize_name(each) for each, _ in re.findall(pattern, output)):
+            if pin := pythons.parsed(pins.get(name, "")):
+                yield _Demand(name, (SpecifierSet(f"!={pin.public}"),), why)
 
 
 def repinned(request: Request, versions: Mapping[str, str | None]) -> Request:

@@ -6,13 +6,13 @@ from functools import partial
 
 from packaging.utils import canonicalize_name
 
-from gpuimage.compat.versions import major
+from gpuimage.compat.versions import major, series
 from gpuimage.fetch import conda
 from gpuimage.fetch.index import Index
 from gpuimage.host.errors import Conflict, Error
 from gpuimage.resolve import caps, from_pypi
 from gpuimage.resolve.attempts import Solved, Unsolved
-from gpuimage.resolve.loosening import Loosening, Move, repinned
+from gpuimage.resolve.loosening import FOLLOW_TORCH, Loosening, Move, repinned
 from gpuimage.resolve.packages import Overruled
 from gpuimage.resolve.request import Request
 from gpuimage.resolve.search import StackSearch
@@ -21,6 +21,7 @@ from gpuimage.spec.code import ProjectCode
 from gpuimage.spec.lock import Package, Stack
 
 _MAX_TRIALS, _MAX_ROUNDS = 3, 30
+_WIDENED = "took {} in place of {}, of which conda-forge has no fitting build"
 
 _Mended = tuple[Request, list[str]]
 """A changed request, and a remark on each change."""
@@ -53,7 +54,7 @@ class Mender:
         if isinstance(first := error.failures[0][1], conda.CondaConflict):
             return self._with_other_conda(request, first)
         if isinstance(first, Overruled) and self.may_move_pins:
-            pins, why = caps.exact_pins(request), "conda-forge supplies it"
+            pins, why = caps.named_releases(request), "conda-forge supplies it"
             moves = [Move(name, pins[name], new, why) for name, new in first.versions.items()]
             if all(major(move.old) == major(move.new) for move in moves):
                 return repinned(request, first.versions), [f"locked {move}" for move in moves]
@@ -82,21 +83,23 @@ class Mender:
             if pin and pin[1] in named and self.channel.records([pin[1]]):
                 wider = f"{pin[1]}={pin[2].rpartition('.')[0]}".rstrip("=")
                 specs = tuple(wider if each == spec else each for each in request.conda)
-                remark = (
-                    f"took {wider} in place of {spec}, of which conda-forge has no fitting build"
-                )
-                return replace(request, conda=specs), [remark]
+                return replace(request, conda=specs), [_WIDENED.format(wider, spec)]
+        for name, version in caps.exact_pins(request).items():
+            if name in FOLLOW_TORCH and name in named:  # beside conda's torch, these are conda's
+                wider = f"{series(version)}.*"
+                remark = _WIDENED.format(f"{name}=={wider}", f"{name}=={version}")
+                return repinned(request, {name: wider}), [remark]
         return request, []
 
     def _with_moved_pins(self, request: Request, error: Unsolved) -> _Mended:
-        stacks = [stack for stack, conflict in error.failures if isinstance(conflict, PipConflict)]
+        stacks = [s for s, why in error.failures if isinstance(why, PipConflict | caps.BeyondCap)]
         stacks = stacks[: _MAX_TRIALS if self.may_move_pins else 1]
         # While the packages conflict with each other, nothing shows which framework they require.
         if stacks and not all(request.frameworks.values()):
             stacks.insert(0, Stack(pythons=stacks[0].pythons))
         remaining: list[Error] = []
         for stack in stacks:
-            loosening = Loosening(self.index, stack.pythons[0], partial(self._wheels, stack))
+            loosening = Loosening(self.index, stack, partial(self._wheels, stack))
             try:
                 loosened, moves = loosening.of(request)
             except Error as other:

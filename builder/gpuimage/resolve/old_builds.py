@@ -1,7 +1,7 @@
-"""The source packages whose `setup.py` today's setuptools refuses."""
+"""The source packages whose `setup.py` fails with today's tools."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date
 
@@ -16,6 +16,12 @@ SETUPTOOLS = "setuptools<81"
 TAKEN_FOR_GRANTED = date(2023, 10, 2)
 """Until Python 3.12 came out, every environment had it, so packages did not require it."""
 FAILURE = "No module named 'pkg_resources'"
+
+
+def at_hand(requirements: Sequence[str]) -> set[str]:
+    """Return what old scripts import without declaring it, as far as the image will have it."""
+    listed = {Requirement(each).name.lower() for each in requirements}
+    return {"pip"} | (listed & {"cython", "numpy"})
 
 
 def setup_scripts(lock: Lock, outline: Callable[[Package], Outline]) -> dict[str, str]:

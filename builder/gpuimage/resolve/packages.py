@@ -1,13 +1,13 @@
 """Resolve every package of an image, for one choice of layers."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from gpuimage import layers
@@ -75,8 +75,9 @@ class Overruled(Conflict):
     """conda installs packages that the recipe pins for pip, and has no build at those pins."""
 
     def __init__(self, versions: dict[str, str]) -> None:
+        names = textwrap.shorten(", ".join(versions), 80, placeholder=" and others")
         super().__init__(
-            f"conda-forge supplies {', '.join(versions)} in this image, and no build fits the pin",
+            f"conda-forge supplies {names} in this image, and no build fits the pin",
             "take its versions: gpuimage add " + " ".join(map("==".join, versions.items())),
         )
         self.versions = versions
@@ -143,8 +144,10 @@ class PackageSolver:
     def _blaming_conda(self, conflict: Conflict, installed: Sequence[Package]) -> Conflict:
         """Name the pins that conda overrules, where uv would say that the recipe has both."""
         provided = python_packages(self._undisplaced(installed))
-        pins = caps.exact_pins(self.request)
-        others = {n: v for n, v in provided.items() if v not in SpecifierSet(f"=={pins.get(n, v)}")}
+        pinned = caps.named_releases(self.request).keys() & provided.keys()
+        others = {
+            n: provided[n] for n in sorted(pinned) if caps.excludes(self.request, n, provided[n])
+        }
         return Overruled(others) if others else conflict
 
     def _keeps_conda(self, digest: str) -> bool:
@@ -153,17 +156,16 @@ class PackageSolver:
             return False
         displaced = {each.name for each in self.previous.pip}.intersection(_DISPLACEABLE)
         is_alone = versions.at_least(self.previous.python, _PIP_COMES_ALONE)
-        return is_alone or displaced <= caps.exact_pins(self.request).keys()
+        return is_alone or displaced <= caps.named_releases(self.request).keys()
 
     def _undisplaced(self, installed: Sequence[Package]) -> tuple[Package, ...]:
         """Leave out conda's setuptools if the recipe pins a release that conda-forge lacks."""
-        pins = caps.exact_pins(self.request)
+        pinned = caps.named_releases(self.request).keys() & _DISPLACEABLE
+        pinned -= set(map(conda.name_of, self.request.conda))
         return tuple(
             each
             for each in installed
-            if each.name not in _DISPLACEABLE
-            or each.name in map(conda.name_of, self.request.conda)
-            or each.version in SpecifierSet(f"=={pins.get(each.name, each.version)}")
+            if not (each.name in pinned and caps.excludes(self.request, each.name, each.version))
         )
 
     def _aligned(self, specs: Sequence[str]) -> tuple[Package, ...]:
@@ -234,7 +236,7 @@ class PackageSolver:
 
     def _conda(self, specs: Sequence[str], limits: Sequence[str]) -> tuple[Package, ...]:
         cuda = self.stack.cuda
-        bounds = [re.sub(r"==(?=.*\*)|(?=[<>=])", " ", bound, count=1) for bound in self._bounds]
+        bounds = list(map(_as_conda_spec, self._bounds))
         if cuda and versions.major(cuda) >= 12:
             # `cuda-version` alone does not rule out builds for CUDA 11, which use `cudatoolkit`.
             bounds += [f"cuda-version {versions.series(cuda)}.*", "cudatoolkit >=12"]
@@ -307,9 +309,11 @@ class PackageSolver:
         from_conda = any(conda.name_of(spec) == "pytorch" for spec in self.stack.conda)
         if not from_conda or versions.at_least(self.stack.frameworks["torch"], "2.7"):
             return []
-        asked = {canonicalize_name(each.name): str(each.specifier) for each in self.request.pip}
+        asked: dict[str, str] = {
+            canonicalize_name(each.name): str(each.specifier) for each in self.request.pip
+        }
         return [
-            f"{wheel.name} {asked.get(canonicalize_name(wheel.name)) or '*'} *cuda*"
+            _as_conda_spec(f"{wheel.name}{asked.get(wheel.name) or ' *'} *cuda*")
             for wheel in self.wheels_alone
             if wheel.name in ("torchvision", "torchaudio")
         ]
@@ -345,10 +349,15 @@ class PackageSolver:
         raise second_cuda.SecondCuda(second, self.stack, dependents)
 
 
+def _as_conda_spec(requirement: str) -> str:
+    """Put a space before the version. conda would read `==1.2.*` as exactly 1.2."""
+    return re.sub(r"==(?=\S*\*)|(?=[<>=~!])", " ", requirement, count=1)
+
+
 def _conda_names(name: str) -> list[str]:
     """Return conda's names for a package of PyPI. Its `graphviz` and `tzdata` are not PyPI's."""
     own = [each for each, on_pypi in PYPI_NAMES.items() if on_pypi == name and name != "torch"]
-    return own if f"python-{name}" in own else [name, *own]
+    return own if f"python-{name}" in own else [*sorted({name, name.replace("-", "_")}), *own]
 
 
 def python_packages(installed: Sequence[Package]) -> dict[str, str]:

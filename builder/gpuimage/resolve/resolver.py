@@ -56,7 +56,7 @@ class Resolver:
 
     def lock(self) -> Lock:
         """Resolve the recipe, or raise if the result would be of no use on the GPUs."""
-        with closing(self._uv):
+        with closing(self._uv), closing(self._channel):
             return self._checked_lock()
 
     def _checked_lock(self) -> Lock:

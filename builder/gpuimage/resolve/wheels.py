@@ -59,6 +59,8 @@ class WheelResolver:
         self._extra = [Index(sources, url) for url in sources.indexes]
         self._answers: dict[_Question, tuple[tuple[Package, ...], set[str]]] = {}
         self._conflicts: dict[_Question, Conflict] = {}
+        self._undeclared: dict[str, list[str]] = {}
+        """The packages that each build script may import without declaring them."""
 
     def close(self) -> None:
         self.pypi.close()
@@ -113,8 +115,8 @@ class WheelResolver:
             )
             (directory / "constraints.txt").write_text("\n".join(constraints))
             (directory / "pylock.toml").write_text(_preferences(prefer))
-            (directory / "uv.toml").write_text(_wheels_only(requirements, prefer))
-            self._compile_dated(directory, python, index, _pinned(requirements, constraints))
+            pins = _pinned(requirements, constraints)
+            self._compile_dated(directory, python, index, pins, requirements, prefer)
             resolved = tomllib.loads((directory / "pylock.toml").read_text()).get("packages", [])
         links = {canonicalize_name(r.name): r.url for r in map(Requirement, requirements) if r.url}
         earlier = {(package.name, package.version): package for package in prefer}
@@ -167,35 +169,49 @@ class WheelResolver:
         return replace(package, source="url", url=url)
 
     def _compile_dated(
-        self, directory: Path, python: str, index: str | None, pins: set[str]
+        self,
+        directory: Path,
+        python: str,
+        index: str | None,
+        pins: set[str],
+        requirements: Sequence[str],
+        prefer: Sequence[Package],
     ) -> None:
         """Resolve as of the recipe's date, except for pinned packages and what they require."""
         self.undated = set()
         read: set[str] = set()
         while True:
+            settings = {
+                "no-build-package": _wheels_only(requirements, prefer),
+                "extra-build-dependencies": self._undeclared,
+            }
+            (directory / "uv.toml").write_text(tomlkit.dumps(settings))
             try:
                 return self._compile(directory, python, index, pins | self.undated)
             except (uv_errors.Unbuildable, uv_errors.UnbuildableLink) as error:
                 if error.requirement in read:
                     raise
                 read.add(error.requirement)
-                self._read_as_a_build_would(error.requirement, python)
+                self._read_as_a_build_would(error.requirement, python, requirements)
             except uv_errors.TooRecent as conflict:
                 if conflict.packages <= self.undated:
                     raise
                 self.undated |= conflict.packages
 
-    def _read_as_a_build_would(self, requirement: str, python: str) -> None:
+    def _read_as_a_build_would(self, requirement: str, python: str, beside: Sequence[str]) -> None:
         """Run a build script on the image's Python, with today's tools. uv keeps its metadata.
 
         Old scripts refuse a late Python, and the tools of their day fail beside late setuptools.
         """
         with suppress(Error, InvalidRequirement):  # a directory may have no name
             self._interpreters.install(python)
+            name = Requirement(requirement).name
+            known = self._undeclared.get(name, ())
+            self._undeclared[name] = sorted({*known, *old_builds.at_hand(beside)})
             if self.as_of:
-                WheelResolver(self._sources, None, self._interpreters).resolve(
-                    [requirement], python
-                )
+                reader = WheelResolver(self._sources, None, self._interpreters)
+                reader._undeclared = self._undeclared  # they are part of the key in uv's cache
+                reader.resolve([requirement], python)
 
     def _compile(self, directory: Path, python: str, index: str | None, undated: set[str]) -> None:
         command = [
@@ -271,12 +287,11 @@ def _preferences(packages: Iterable[Package]) -> str:
     return tomlkit.dumps({"lock-version": "1.0", "created-by": "gpuimage", "packages": entries})
 
 
-def _wheels_only(requirements: Sequence[str], locked: Sequence[Package]) -> str:
-    """Return uv's setting against the builds that would fail. A URL or an old lock overrides it."""
+def _wheels_only(requirements: Sequence[str], locked: Sequence[Package]) -> list[str]:
+    """Return the packages whose builds would fail. A URL or an old lock overrides that."""
     spared = {each.name for each in locked if not each.is_wheel}
     spared |= {canonicalize_name(r.name) for r in map(Requirement, requirements) if r.url}
-    names = [row["package"] for row in facts.table("wheels_only") if row["package"] not in spared]
-    return tomlkit.dumps({"no-build-package": names})
+    return [row["package"] for row in facts.table("wheels_only") if row["package"] not in spared]
 
 
 def _local_package(
