@@ -1,4 +1,5 @@
 import json
+import socket
 from contextlib import closing
 
 import pytest
@@ -48,3 +49,17 @@ def test_the_default_index_is_not_one_that_the_environment_names(monkeypatch):
     monkeypatch.setenv("UV_DEFAULT_INDEX", "https://example.org/other")
     found = default_url.__wrapped__()
     assert found.startswith("https://") and found.endswith("/simple")
+
+
+def test_a_page_is_asked_for_again_if_the_name_server_drops_a_question(server, monkeypatch):
+    server.publish("base", "1.0")
+    real, failures = socket.getaddrinfo, [socket.gaierror(socket.EAI_AGAIN, "Temporary failure")]
+
+    def flaky(*arguments):
+        if failures:
+            raise failures.pop()
+        return real(*arguments)
+
+    monkeypatch.setattr(socket, "getaddrinfo", flaky)
+    with closing(Index(Sources(), server.url)) as index:
+        assert [file.version for file in index.files("base")] == ["1.0"] and not failures

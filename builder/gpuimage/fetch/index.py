@@ -148,7 +148,8 @@ class Index:
         from gpuimage.fetch import web
 
         self._sources.require_network(f"choosing a release of {project} needs the package index")
-        session = web.kept_session(self._sources)
+        # A lock asks for hundreds of pages, and a busy name server drops the odd question.
+        session = web.kept_session(self._sources, reconnections=1)
         try:
             login = logins.from_environment(self._sources.mirrors).get(urlsplit(url).hostname or "")
             return session.get(url, headers={"Accept": _ACCEPT}, auth=login, timeout=timeout())

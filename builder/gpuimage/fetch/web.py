@@ -4,7 +4,7 @@ import threading
 from typing import Any
 
 import requests
-from requests.adapters import HTTPAdapter
+from requests.adapters import HTTPAdapter, Retry
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
 from gpuimage.fetch import tls
@@ -14,16 +14,18 @@ from gpuimage.host.secrets import redact
 _thread = threading.local()
 
 
-def session(sources: Sources) -> requests.Session:
+def session(sources: Sources, reconnections: int = 0) -> requests.Session:
     made = requests.Session()
-    made.mount("https://", _Trusting(sources.ca_bundle or DEFAULT_CA_BUNDLE_PATH))
+    retry = Retry(reconnections, read=False, respect_retry_after_header=False)
+    made.mount("http://", HTTPAdapter(max_retries=retry))
+    made.mount("https://", _Trusting(sources.ca_bundle or DEFAULT_CA_BUNDLE_PATH, retry))
     return made
 
 
-def kept_session(sources: Sources) -> requests.Session:
+def kept_session(sources: Sources, reconnections: int = 0) -> requests.Session:
     """Return this thread's session, whose connections stay open from one request to the next."""
-    if (kept := vars(_thread).get(key := str(sources.ca_bundle))) is None:
-        kept = vars(_thread)[key] = session(sources)
+    if (kept := vars(_thread).get(key := f"{sources.ca_bundle} {reconnections}")) is None:
+        kept = vars(_thread)[key] = session(sources, reconnections)
     return kept
 
 
@@ -38,8 +40,8 @@ def cause(error: requests.RequestException) -> str:
 class _Trusting(HTTPAdapter):
     """Gives every connection the same TLS context."""
 
-    def __init__(self, bundle: str) -> None:
-        super().__init__()
+    def __init__(self, bundle: str, retry: Retry) -> None:
+        super().__init__(max_retries=retry)
         self._bundle = bundle
 
     def build_connection_pool_key_attributes(
