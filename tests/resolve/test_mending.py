@@ -185,6 +185,13 @@ def test_cpu_only_tensorflow_is_not_installed_twice(gpuimage, server):
     assert "another package requires tensorflow" in said
 
 
+def test_an_early_tensorflow_is_its_own_cpu_build(gpuimage, server):
+    server.publish("tensorflow", "2.0.0", at="/pypi")
+    server.publish("addon", "1", requires=["tensorflow"], at="/pypi")
+    said = lock(gpuimage, 'pip = ["tensorflow==2.0.0", "addon"]\ncpu_only = ["tensorflow"]')
+    assert "tensorflow is a CPU build" in said and versions(gpuimage)["tensorflow"] == "2.0.0"
+
+
 def test_a_build_that_imports_pkg_resources_gets_a_setuptools_that_has_it(gpuimage, server):
     gpuimage.write("site.toml", "")  # setuptools comes from the real index
     script = "import pkg_resources, setuptools\nsetuptools.setup(name='ext', version='1.0')"

@@ -53,11 +53,11 @@ def with_cpu_builds(draft: Draft, recipe: Recipe, entries: Sequence[Dependency])
 def _go_together(recipe: Recipe, *, easily: bool = False) -> bool:
     """Return whether the frameworks have a stack, whatever else the file pins.
 
-    It is not easily had if it takes conda-forge's torch, which has few releases and companions.
+    An easy one has PyPI's torch: conda-forge has few releases, and PyTorch's index may be blocked.
     """
     stacks = advice.stacks_of(advice.request_of(replace(recipe, cuda=None, cudnn=None)))
-    from_conda = (any(spec.startswith("pytorch") for spec in stack.conda) for stack in stacks)
-    return not all(from_conda) if easily else bool(stacks)
+    hard = (s.index or any(spec.startswith("pytorch") for spec in s.conda) for s in stacks)
+    return not all(hard) if easily else bool(stacks)
 
 
 def _without_torch(draft: Draft, recipe: Recipe) -> Recipe:

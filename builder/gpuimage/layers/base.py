@@ -68,6 +68,8 @@ class Layer:
     """Every way to install a CUDA build of it, best first."""
     cpu_package: str | None = None
     """A package that holds the framework without CUDA, and is installed as it is."""
+    plain_is_cpu: str = "<0"
+    """The releases that have no `cpu_package`, since the plain package has no CUDA."""
     bounds: Callable[[str], tuple[str, ...]] = lambda _: ()
     """The upper bounds that a release lacks in its metadata, for its build without CUDA."""
     missing: Callable[[SpecifierSet], Error | None] = lambda _: None
@@ -76,6 +78,10 @@ class Layer:
     def claims(self, package: str) -> bool:
         """Tell whether a normalised package name is one of this framework's."""
         return re.fullmatch(self.packages, package) is not None
+
+    def cpu_package_of(self, version: str | None) -> str:
+        is_plain = version is not None and version in SpecifierSet(self.plain_is_cpu)
+        return self.name if is_plain else self.cpu_package or self.name
 
     def is_newer_than_tables(self, version: str) -> bool:
         return not at_least(self.newest_known(), version)

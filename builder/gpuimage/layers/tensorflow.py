@@ -85,5 +85,6 @@ LAYER = Layer(
     newest_known=lambda: facts.table("tensorflow")[-1]["series"],
     stacks=stacks,
     cpu_package="tensorflow-cpu",
+    plain_is_cpu="<2.1,!=1.15.*",
     bounds=_bounds,
 )

@@ -63,7 +63,8 @@ def for_cpu_builds(request: Request) -> list[str]:
     """Return the upper bounds of pinned `cpu_only` frameworks, less those on pinned packages."""
     pins = exact_pins(request)
     found = [
-        (LAYERS[name], pins.get(LAYERS[name].cpu_package or name)) for name in request.cpu_only
+        (LAYERS[name], pins.get(name) or pins.get(LAYERS[name].cpu_package_of(None)))
+        for name in request.cpu_only
     ]
     bounds = (bound for layer, version in found if version for bound in layer.bounds(version))
     return [bound for bound in bounds if Requirement(bound).name not in pins]

@@ -109,7 +109,9 @@ def _without_cuda(wanted: Requirement, layer: Layer) -> Requirement:
     """Replace a framework with its CPU build. Old releases of jax need the extra for jaxlib."""
     if canonicalize_name(wanted.name) != layer.name or wanted.url:
         return wanted
-    return Requirement(f"{layer.cpu_package or f'{layer.name}[cpu]'}{wanted.specifier}")
+    pins = (each.version for each in wanted.specifier if each.operator in ("==", "~="))
+    name = layer.cpu_package_of(next((each.removesuffix(".*") for each in pins), None))
+    return Requirement(f"{name if layer.cpu_package else f'{name}[cpu]'}{wanted.specifier}")
 
 
 def added_since(recipe: Recipe, digest: str) -> tuple[Requirement, ...]:

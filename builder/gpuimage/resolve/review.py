@@ -49,10 +49,12 @@ def cpu_builds(names: Sequence[str], lock: Lock) -> Iterator[str]:
     """Yield a warning for each `cpu_only` framework. Raise if the lock has its CUDA build."""
     for name in names:
         layer = layers.LAYERS[name]
-        found = [each.name for each in lock.conda + lock.pip if layer.claims(each.name)]
+        found = [each for each in lock.conda + lock.pip if layer.claims(each.name)]
         if not found:
             raise Error(f"{name} is under `cpu_only`, but is not installed", "list it under `pip`")
-        if builds := [each for each in found if each not in (layer.cpu_package or name, "jaxlib")]:
+        if builds := [
+            p.name for p in found if p.name not in (layer.cpu_package_of(p.version), "jaxlib")
+        ]:
             raise Error(
                 f"{name} is under `cpu_only`, but another package requires {builds[0]}",
                 "drop that package, or build one image for each framework",
