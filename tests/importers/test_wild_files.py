@@ -65,6 +65,19 @@ def test_import_names_become_packages(desk):
     assert found.noted("skimage", "scikit-image") and found.noted("pickle", "Python's own library")
 
 
+def test_pasted_commands_are_read_as_their_packages(desk):
+    text = (
+        "pip install peft==0.4.0 'trl>=0.4'  # tuning\n!python3 -m pip install -U nltk\npip-tools"
+    )
+    assert desk.init(text).recipe.pip == ("peft==0.4.0", "trl>=0.4", "nltk", "pip-tools")
+
+
+def test_a_package_with_extras_among_condas_is_pips(desk):
+    found = desk.init(environment("ray[tune]=2.9", "gym[atari]==0.26.2", "jq[version='1.7']"))
+    assert found.recipe.pip == ("ray[tune]==2.9.*", "gym[atari]==0.26.2")
+    assert found.recipe.conda[0].startswith("jq") and found.noted("only pip has extras")
+
+
 def test_a_strangers_namesake_gives_way_to_the_real_package(desk):
     found = desk.init("umap==0.1.1\numap-learn==0.5.3\nfaiss==1.5.3\ncpython")
     assert found.recipe.pip == ("umap-learn==0.5.3", "faiss-cpu==1.5.3")

@@ -60,6 +60,9 @@ def parse_spec(draft: Draft, spec: str, *, is_quiet: bool = False) -> Dependency
         channel, plain = file[1].rpartition("/")[2], "=".join(file.group(2, 3, 4))
     if plain.endswith("=pypi_0"):
         return pip_files.parse_requirement(re.sub("=+", "==", plain.removesuffix("=pypi_0")))
+    if re.match(r"[\w.-]+\[[\w ,.-]+\]", plain):  # conda's brackets hold `key=value`
+        draft.note(spec, "taken from PyPI: only pip has extras")
+        return pip_files.parse_requirement(re.sub(r"(?<=\])=([\d.]+)$", r"==\1.*", plain))
     parsed = conda.parse_spec(plain)
     name, version = str(parsed.name.normalized), str(parsed.version or "*")
     try:

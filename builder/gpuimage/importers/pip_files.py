@@ -32,6 +32,7 @@ _WITH_VALUE = (
 )
 _MAX_REQUIREMENT_LENGTH = 3_000  # uv exports very long markers
 _IRRELEVANT = re.compile(r"-[qvU]+|--(quiet|verbose|upgrade|no-cache(-dir)?|user|system)")
+_COMMAND = re.compile(r"\s*[!%]?(python[\d.]* +-m +|uv +)?pip3? +install\s", re.IGNORECASE)
 _ARCHIVE = re.compile(r"\.(whl|zip|tgz|tar\.\w+)$")
 _RELEASE = re.compile(r"([\w.-]+?)-v?(\d[\w.+!]*?)(-.*\.whl|\.zip|\.tgz|\.tar\.\w+)")
 _NAMED = re.compile(r"([\w.-]+)\s*(\[[\w\s,.-]*\])?\s*@\s*(?=[\w+]+:/|file:|[./$])")
@@ -63,10 +64,12 @@ class PipReader:
     constraint: bool = False
 
     def line(self, line: str) -> None:
-        """Read one line of a requirements file."""
-        requirement, *options = re.split(
-            r"(?:^|\s)(?=-[a-zA-Z-])", text.uncommented(line), maxsplit=1
-        )
+        """Read one line of a requirements file, which may be a pasted `pip install`."""
+        line = text.uncommented(line)
+        if command := _COMMAND.match(line):
+            requirement, options = "", [line[command.end() :]]
+        else:
+            requirement, *options = re.split(r"(?:^|\s)(?=-[a-zA-Z-])", line, maxsplit=1)
         if requirement:
             self.requirement(requirement)
         try:
