@@ -15,7 +15,7 @@ from gpuimage.fetch import conda
 from gpuimage.host.errors import Error, choices
 from gpuimage.host.secrets import redact
 from gpuimage.layers.base import Layer, Pins
-from gpuimage.resolve.wheels import LocalPackage
+from gpuimage.resolve.pylock import LocalPackage
 from gpuimage.spec.recipe import NETRC_HINT, Recipe, has_credentials
 
 _NAMES_CUDA = re.compile(r"(?!nvidia-cutlass).*-cu1\d")  # CUTLASS comes for several at once

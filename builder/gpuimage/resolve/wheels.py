@@ -4,16 +4,15 @@ import os
 import re
 import tempfile
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote, urlsplit
 
 import tomlkit
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.utils import canonicalize_name
 
 from gpuimage.compat import facts
 from gpuimage.fetch import logins
@@ -22,20 +21,12 @@ from gpuimage.fetch.sources import Sources
 from gpuimage.host import files, paths, process
 from gpuimage.host.errors import Conflict, Error
 from gpuimage.host.secrets import redact
-from gpuimage.resolve import old_builds, uv_errors, wheel_tags
+from gpuimage.resolve import old_builds, pylock, uv_errors
 from gpuimage.resolve.interpreters import Interpreters
+from gpuimage.resolve.pylock import LocalPackage
 from gpuimage.resolve.waiting import announced
 from gpuimage.spec.lock import GLIBC, Package
 from gpuimage.spec.recipe import has_credentials
-
-
-class LocalPackage(NamedTuple):
-    """A directory or archive of the user's own, listed under `local` or `editable`."""
-
-    kind: str
-    listed_as: str
-    path: Path
-    digest: str
 
 
 class _Question(NamedTuple):
@@ -114,7 +105,7 @@ class WheelResolver:
                 "\n".join([*requirements, *(each.path.as_uri() for each in local)])
             )
             (directory / "constraints.txt").write_text("\n".join(constraints))
-            (directory / "pylock.toml").write_text(_preferences(prefer))
+            (directory / "pylock.toml").write_text(pylock.preferences(prefer))
             pins = _pinned(requirements, constraints)
             self._compile_dated(directory, python, index, pins, requirements, prefer)
             resolved = tomllib.loads((directory / "pylock.toml").read_text()).get("packages", [])
@@ -123,8 +114,8 @@ class WheelResolver:
         if index or self._extra or self._sources.find_links:
             self.pypi.prefetch((entry["name"] for entry in resolved), parse=False)
         return tuple(
-            _local_package(entry, local, directory)
-            or _linked_package(entry, links.get(entry["name"]), earlier)
+            pylock.local_package(entry, local, directory)
+            or pylock.linked_package(entry, links.get(entry["name"]), earlier)
             or self._indexed_package(entry, python, index, earlier)
             for entry in resolved
         )
@@ -145,16 +136,25 @@ class WheelResolver:
     ) -> Package:
         """Return the best file of an index's release, with the source that serves it."""
         name, version = entry["name"], entry.get("version", "0")
-        usable = [wheel for wheel in entry.get("wheels", []) if _ranks(wheel, python)]
-        file = min(usable, key=lambda wheel: _ranks(wheel, python)[0], default=entry.get("sdist"))
+        usable = [wheel for wheel in entry.get("wheels", []) if pylock.ranks(wheel, python)]
+        file = min(
+            usable, key=lambda wheel: pylock.ranks(wheel, python)[0], default=entry.get("sdist")
+        )
         if file is None:
             raise Error(f"{name} cannot be locked: it is a directory", "list it under `local`")
         has_extra = bool(self._extra or self._sources.find_links)
         kept = earlier.get((name, version))
-        if kept and not kept.url and not has_extra and kept.file in map(_file_name, usable):
+        if kept and not kept.url and not has_extra and kept.file in map(pylock.file_name, usable):
             return kept
-        package = Package(name, version, "pypi", _file_name(file), _hash(file), file.get("size", 0))
-        if not (index or has_extra) or self.pypi.has(name, _hash(file)):
+        package = Package(
+            name,
+            version,
+            "pypi",
+            pylock.file_name(file),
+            pylock.sha256_of(file),
+            file.get("size", 0),
+        )
+        if not (index or has_extra) or self.pypi.has(name, pylock.sha256_of(file)):
             return package
         mirror = redact(self._sources.mirrors.get("pytorch", "")) or None
         is_pytorchs = version.endswith(f"+{index}") or (mirror and file["url"].startswith(mirror))
@@ -281,62 +281,8 @@ def _pinned(requirements: Sequence[str], constraints: Sequence[str]) -> set[str]
     return {canonicalize_name(match[1]) for match in found if match}
 
 
-def _preferences(packages: Iterable[Package]) -> str:
-    """Return a pylock.toml of these versions: uv prefers those in its output file."""
-    entries = [{"name": package.name, "version": package.version} for package in packages]
-    return tomlkit.dumps({"lock-version": "1.0", "created-by": "gpuimage", "packages": entries})
-
-
 def _wheels_only(requirements: Sequence[str], locked: Sequence[Package]) -> list[str]:
     """Return the packages whose builds would fail. A URL or an old lock overrides that."""
     spared = {each.name for each in locked if not each.is_wheel}
     spared |= {canonicalize_name(r.name) for r in map(Requirement, requirements) if r.url}
     return [row["package"] for row in facts.table("wheels_only") if row["package"] not in spared]
-
-
-def _local_package(
-    entry: dict[str, Any], local: Sequence[LocalPackage], base: Path
-) -> Package | None:
-    written = (entry.get("directory") or entry.get("archive") or {}).get("path")
-    for each in local:
-        if written is not None and (base / written).resolve() == each.path:
-            version = entry.get("version", "0")
-            return Package(
-                entry["name"], version, each.kind, each.kind, each.digest, url=each.listed_as
-            )
-    return None
-
-
-def _linked_package(
-    entry: dict[str, Any], link: str | None, earlier: dict[tuple[str, str], Package]
-) -> Package | None:
-    """Return the package of a git repository or a direct URL."""
-    name, version = entry["name"], entry.get("version", "0")
-    if git := entry.get("vcs"):
-        url = f"git+{redact(git['url'])}@{git['commit-id']}"
-        url += f"#subdirectory={git['subdirectory']}" if "subdirectory" in git else ""
-        kept = earlier.get((name, version))
-        asked = files.fingerprint(link)[:12]  # a branch stays at its locked commit
-        return (
-            kept if kept and kept.file == asked else Package(name, version, "url", asked, url=url)
-        )
-    if archive := entry.get("archive"):
-        url = link or redact(archive["url"])
-        return Package(name, version, "url", _file_name({"url": url}), _hash(archive), url=url)
-    return None
-
-
-def _ranks(wheel: dict[str, Any], python: str) -> list[tuple[int, int]]:
-    return sorted(wheel_tags.ranks(parse_wheel_filename(_file_name(wheel))[3], python))
-
-
-def _file_name(file: dict[str, Any]) -> str:
-    return str(
-        file.get("name") or Path(unquote(urlsplit(file.get("url") or file["path"]).path)).name
-    )
-
-
-def _hash(file: dict[str, Any]) -> str:
-    if sha256 := file.get("hashes", {}).get("sha256"):
-        return str(sha256)
-    raise Error(f"the index gives no SHA-256 for {_file_name(file)}", "use a mirror that does")
