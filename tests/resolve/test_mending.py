@@ -327,6 +327,17 @@ def test_a_requirement_that_metadata_leaves_out_is_kept(gpuimage):
     assert versions(gpuimage)["pyarrow"].startswith("25.")
 
 
+def test_a_source_package_builds_beside_an_old_packaging(gpuimage):
+    gpuimage.write("site.toml", "")
+    recipe = 'python = "3.8"\npip = ["packaging==20.4", "docopt==0.6.2"{}]'
+    gpuimage.write("gpuimage.toml", recipe.format(""))
+    gpuimage("build")
+    assert gpuimage("run", "--cpu", "python", "-c", "import docopt; print(1)").stdout == "1\n"
+    gpuimage.write("gpuimage.toml", recipe.format(', "setuptools"'))
+    gpuimage("lock", "--update")
+    assert int(versions(gpuimage, "conda")["setuptools"].partition(".")[0]) < 71
+
+
 def test_the_date_of_the_pins_holds_until_an_update(gpuimage):
     gpuimage.write("site.toml", "")
     recipe = 'pip = ["requests==2.28.1", "tqdm"{}]'

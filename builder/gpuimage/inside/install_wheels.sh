@@ -31,7 +31,9 @@ for item; do
         PATH=$tree.tools/bin:$PATH PYTHONPATH=$repairs:$tree.tools install --no-build-isolation
     # Any other package that needs build tools which the image lacks gets a private environment.
     elif ! PYTHONPATH=$repairs install --no-build-isolation 2>"$tree.log"; then
-        grep -qE "ModuleNotFoundError|ImportError|configuration error" "$tree.log" || {
+        # setuptools 71 and later give that keyword to the image's `packaging`, however old it is.
+        unfit="ModuleNotFoundError|ImportError|configuration error|strip_trailing_zero"
+        grep -qE "$unfit" "$tree.log" || {
             cat "$tree.log" >&2
             exit 1
         }
