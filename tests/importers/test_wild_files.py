@@ -81,6 +81,7 @@ def test_a_package_with_extras_among_condas_is_pips(desk):
 def test_a_strangers_namesake_gives_way_to_the_real_package(desk):
     found = desk.init("umap==0.1.1\numap-learn==0.5.3\nfaiss==1.5.3\ncpython")
     assert found.recipe.pip == ("umap-learn==0.5.3", "faiss-cpu==1.5.3")
+    assert desk.init("sklearn~=0.0").recipe.pip == ("scikit-learn",)
 
 
 @pytest.mark.parametrize(

@@ -338,6 +338,13 @@ def test_a_source_package_builds_beside_an_old_packaging(gpuimage):
     assert int(versions(gpuimage, "conda")["setuptools"].partition(".")[0]) < 71
 
 
+def test_old_packages_get_the_tool_and_the_library_that_they_took_for_granted(gpuimage):
+    gpuimage.write("site.toml", "")
+    gpuimage.write("gpuimage.toml", 'python = "3.6"\npip = ["seqeval==1.2.2", "pyarrow==0.15.1"]')
+    gpuimage("build")
+    assert "libxcrypt1" in versions(gpuimage, "conda")
+
+
 def test_the_date_of_the_pins_holds_until_an_update(gpuimage):
     gpuimage.write("site.toml", "")
     recipe = 'pip = ["requests==2.28.1", "tqdm"{}]'

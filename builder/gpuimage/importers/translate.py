@@ -168,7 +168,7 @@ def _translated(draft: Draft, entry: Dependency) -> Iterator[Dependency]:
         yield _from_conda(draft, entry)
     elif not entry.url and (name := rules.renamed("misnamed", entry.name)):
         draft.note(spec_of(entry), f"replaced by {name}, the name of that package on PyPI")
-        is_stub = (text.pinned(entry.versions) or "").startswith(("0.0", "0.1."))
+        is_stub = any(each.version.startswith(("0.0", "0.1.")) for each in entry.versions)
         yield replace(entry, name=name, versions=SpecifierSet() if is_stub else entry.versions)
     elif entry.name.endswith("-nightly") and text.pinned(entry.versions) and not has_index:
         name = rules.renamed("nightlies", entry.name) or entry.name.removesuffix("-nightly")

@@ -31,8 +31,9 @@ for item; do
         PATH=$tree.tools/bin:$PATH PYTHONPATH=$repairs:$tree.tools install --no-build-isolation
     # Any other package that needs build tools which the image lacks gets a private environment.
     elif ! PYTHONPATH=$repairs install --no-build-isolation 2>"$tree.log"; then
-        # setuptools 71 and later give that keyword to the image's `packaging`, however old it is.
-        unfit="ModuleNotFoundError|ImportError|configuration error|strip_trailing_zero"
+        unfit="ModuleNotFoundError|ImportError|configuration error"
+        unfit+="|strip_trailing_zero"          # setuptools 71 or later, beside an old `packaging`
+        unfit+="|does not match given version" # 0.0.0, for lack of setuptools_scm
         grep -qE "$unfit" "$tree.log" || {
             cat "$tree.log" >&2
             exit 1

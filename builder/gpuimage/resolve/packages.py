@@ -271,9 +271,12 @@ class PackageSolver:
         return limits
 
     def _conda_specs(self, wheels: Sequence[Package]) -> list[str]:
-        names = {wheel.name for wheel in wheels}
-        table = facts.table("system_libraries")
-        needed = [row["package"] for row in table if names.intersection(row["wheels"].split())]
+        locked = {wheel.name: wheel.version for wheel in wheels}
+        needed = [
+            row["package"]
+            for row in facts.table("system_libraries")
+            if any(_is_met(Requirement(each), locked) for each in row["wheels"].split())
+        ]
         own = {conda.name_of(spec) for spec in self.request.conda}
         runs_git = not {"git", "gitpython"}.isdisjoint(self.request.names)
         if runs_git or any((wheel.url or "").startswith("git+") for wheel in wheels):
@@ -347,6 +350,12 @@ class PackageSolver:
             return second_cuda.conda_dependents(second, solution.conda, self.channel)
 
         raise second_cuda.SecondCuda(second, self.stack, dependents)
+
+
+def _is_met(wanted: Requirement, locked: dict[str, str]) -> bool:
+    return wanted.name in locked and wanted.specifier.contains(
+        locked[wanted.name], prereleases=True
+    )
 
 
 def _as_conda_spec(requirement: str) -> str:

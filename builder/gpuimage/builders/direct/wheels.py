@@ -197,7 +197,7 @@ def _explain(error: process.ProgramFailed, directory: Path) -> Error:
         "401 unauthorized": f"the server requires a login: {logins.HINT}",
         "403 forbidden": f"the server refuses access: {logins.HINT}",
         "failed to fetch": sources.NETWORK_HINT,
-        "failed to download": sources.NETWORK_HINT,
+        "failed to download `": sources.NETWORK_HINT,
     }
     hint = next((hint for phrase, hint in hints.items() if phrase in output), None)
     # A compiler's diagnosis is seldom among the last lines, which are the build's traceback.
