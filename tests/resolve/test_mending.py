@@ -185,6 +185,14 @@ def test_cpu_only_tensorflow_is_not_installed_twice(gpuimage, server):
     assert "another package requires tensorflow" in said
 
 
+@pytest.mark.parametrize("wanted", ["~=2.0", "==2.*"])
+def test_a_range_from_an_early_tensorflow_on_takes_the_cpu_package(gpuimage, server, wanted):
+    server.publish("tensorflow", "2.16.1", at="/pypi")
+    server.publish("tensorflow-cpu", "2.16.1", at="/pypi")
+    lock(gpuimage, f'pip = ["tensorflow{wanted}"]\ncpu_only = ["tensorflow"]')
+    assert versions(gpuimage) == {"tensorflow-cpu": "2.16.1"}
+
+
 def test_an_early_tensorflow_is_its_own_cpu_build(gpuimage, server):
     server.publish("tensorflow", "2.0.0", at="/pypi")
     server.publish("addon", "1", requires=["tensorflow"], at="/pypi")

@@ -109,8 +109,9 @@ def _without_cuda(wanted: Requirement, layer: Layer) -> Requirement:
     """Replace a framework with its CPU build. Old releases of jax need the extra for jaxlib."""
     if canonicalize_name(wanted.name) != layer.name or wanted.url:
         return wanted
-    pins = (each.version for each in wanted.specifier if each.operator in ("==", "~="))
-    name = layer.cpu_package_of(next((each.removesuffix(".*") for each in pins), None))
+    # `~=2.0` and `==2.*` reach beyond one series.
+    series = re.search(r"(?:==|~=(?=\d+\.\d+\.))(\d+\.\d+)", str(wanted.specifier))
+    name = layer.cpu_package_of(series[1] if series else None)
     return Requirement(f"{name if layer.cpu_package else f'{name}[cpu]'}{wanted.specifier}")
 
 
