@@ -12,12 +12,13 @@ from gpuimage.fetch.index import default_url
 from gpuimage.host import secrets
 from gpuimage.importers import text
 from gpuimage.importers.draft import Dependency, Draft, Rank
+from gpuimage.layers import torch
 
 # PyTorch's index and its mirrors, and JAX's list of wheels. The layers know where to find those.
 _OF_A_FRAMEWORK = re.compile(r"[./]pytorch(\.|/|-wheels)|torch_stable\.html|jax-releases|/jax_\w+")
 _TORCH_BUILD = re.compile(r"/(cu\d+|cpu|xpu|rocm[\d.]+)/?$")
 _MAX_URL_LENGTH = 1_000
-TORCH_PACKAGES = ("torch", "torchvision", "torchaudio")
+TORCH_PACKAGES = ("torch", *torch.COMPANIONS)
 
 
 def add(draft: Draft, url: str, *, is_flat: bool = False, package: str = "") -> None:

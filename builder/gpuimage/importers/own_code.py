@@ -10,9 +10,9 @@ from packaging.utils import canonicalize_name
 from gpuimage import layers
 from gpuimage.importers import advice, frameworks, text
 from gpuimage.importers.draft import Dependency, Draft, spec_of
+from gpuimage.layers import torch
 from gpuimage.spec.code import ProjectCode
 
-_TORCH_COMPANIONS = ("torchvision", "torchaudio")
 _MAX_DEPTH = 4
 _DECLARED = r"""(?:^|[(,])\s*{}\s*=\s*["']([\w.+-]+)["']"""
 
@@ -28,7 +28,7 @@ def add_imported_framework(draft: Draft) -> None:
     name = max(layers.LAYERS, key=lambda each: draft.imports[each])
     if not draft.imports[name]:
         return
-    for module in (name, *(_TORCH_COMPANIONS if name == "torch" else ())):
+    for module in (name, *(torch.COMPANIONS if name == "torch" else ())):
         if (count := draft.imports[module]) and module not in names:
             draft.add(Dependency("pip", module))
             draft.note(

@@ -12,6 +12,9 @@ from gpuimage.layers import nvidia
 from gpuimage.layers.base import Catalog, CondaRelease, Layer, Pins, Release, code_from
 from gpuimage.spec.lock import Stack
 
+COMPANIONS = ("torchvision", "torchaudio")
+"""Each of their releases is built for one release of torch."""
+
 # The upper bounds that releases before these lack.
 _BOUNDS = (
     ("2.3", "numpy<2"),

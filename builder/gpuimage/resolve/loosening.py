@@ -12,6 +12,7 @@ from packaging.version import Version
 
 from gpuimage import layers
 from gpuimage.fetch.index import Index
+from gpuimage.layers import torch
 from gpuimage.resolve import caps, pythons
 from gpuimage.resolve.request import Request
 from gpuimage.resolve.uv_errors import NAME, NO_VERSION, PipConflict, Unbuildable
@@ -20,7 +21,6 @@ from gpuimage.spec.lock import Package, Stack
 MAX_MOVES = 12
 _MAX_TRIALS = 4
 _LACKING = "the index lacks that release"
-FOLLOW_TORCH = ("torchvision", "torchaudio")
 _RANGE = r"((?:[<>=!~]=?[\w.*+!]*[\w*],?)+)"
 _DEPENDENT = r"([\w.-]+)(?:\[[^\]]*\])?(?:\{[^}]*\})?(\S*) depends? on"
 _DEPENDS = re.compile(rf"{_DEPENDENT} {NAME}{_RANGE}")
@@ -99,7 +99,7 @@ class Loosening:
         """Return the pinned companion of torch that is in a conflict which torch's pin decides."""
         is_decided = request.frameworks.get("torch") and "torch" in self.stack.frameworks
         cause = "" if is_decided else r"\S+ depends on torch[={]"
-        pinned = (name for name in FOLLOW_TORCH if name in caps.named_releases(request))
+        pinned = (name for name in torch.COMPANIONS if name in caps.named_releases(request))
         return next((name for name in pinned if re.search(f"{name}=={cause}", output)), None)
 
     def _dispensable(self, request: Request, output: str) -> tuple[str, str] | None:

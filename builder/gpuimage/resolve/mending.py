@@ -10,9 +10,10 @@ from gpuimage.compat.versions import major, series
 from gpuimage.fetch import conda
 from gpuimage.fetch.index import Index
 from gpuimage.host.errors import Conflict, Error
+from gpuimage.layers import torch
 from gpuimage.resolve import caps, from_pypi
 from gpuimage.resolve.attempts import Solved, Unsolved
-from gpuimage.resolve.loosening import FOLLOW_TORCH, Loosening, Move, repinned
+from gpuimage.resolve.loosening import Loosening, Move, repinned
 from gpuimage.resolve.packages import Overruled
 from gpuimage.resolve.request import Request
 from gpuimage.resolve.search import StackSearch
@@ -85,7 +86,7 @@ class Mender:
                 specs = tuple(wider if each == spec else each for each in request.conda)
                 return replace(request, conda=specs), [_WIDENED.format(wider, spec)]
         for name, version in caps.exact_pins(request).items():
-            if name in FOLLOW_TORCH and name in named:  # beside conda's torch, these are conda's
+            if name in torch.COMPANIONS and name in named:  # beside conda's torch, they are conda's
                 wider = f"{series(version)}.*"
                 remark = _WIDENED.format(f"{name}=={wider}", f"{name}=={version}")
                 return repinned(request, {name: wider}), [remark]

@@ -8,6 +8,7 @@ from datetime import date
 from packaging.requirements import Requirement
 
 from gpuimage.host.errors import Error
+from gpuimage.resolve.request import pip_name
 from gpuimage.resolve.source_packages import Outline
 from gpuimage.spec.lock import Lock, Package
 
@@ -20,8 +21,7 @@ FAILURE = "No module named 'pkg_resources'"
 
 def at_hand(requirements: Sequence[str]) -> set[str]:
     """Return what old scripts import without declaring it, as far as the image will have it."""
-    listed = {Requirement(each).name.lower() for each in requirements}
-    return {"pip"} | (listed & {"cython", "numpy"})
+    return {"pip"} | {"cython", "numpy"}.intersection(map(pip_name, requirements))
 
 
 def setup_scripts(lock: Lock, outline: Callable[[Package], Outline]) -> dict[str, str]:

@@ -16,6 +16,7 @@ from gpuimage.compat.verdict import Gpu
 from gpuimage.fetch import conda
 from gpuimage.host import files
 from gpuimage.host.errors import Conflict
+from gpuimage.layers import torch
 from gpuimage.resolve import caps, programs, second_cuda
 from gpuimage.resolve.request import Request
 from gpuimage.resolve.waiting import announced
@@ -318,7 +319,7 @@ class PackageSolver:
         return [
             _as_conda_spec(f"{wheel.name}{asked.get(wheel.name) or ' *'} *cuda*")
             for wheel in self.wheels_alone
-            if wheel.name in ("torchvision", "torchaudio")
+            if wheel.name in torch.COMPANIONS
         ]
 
     def _digest(self, specs: Sequence[str]) -> str:
