@@ -23,10 +23,7 @@ def with_cpu_builds(draft: Draft, recipe: Recipe, entries: Sequence[Dependency])
     imported = [name for name in groups if frameworks.is_imported(draft, name)] or list(groups)
     on_gpu = [name for name in imported if _asks_for_gpu(draft, name, groups[name])]
     spare = [name for name in CPU_FRAMEWORKS if name in groups and name not in on_gpu]
-    is_in_the_way = not (
-        _go_together(recipe, easily=True) or advice.stacks_of(advice.request_of(recipe))
-    )
-    if "torch" in groups and "torch" not in imported and is_in_the_way:
+    if "torch" in groups and "torch" not in imported and _is_obstructed(recipe):
         return with_cpu_builds(draft, _without_torch(draft, recipe), entries)
     is_unused = not set(spare) <= set(imported)
     if not (on_gpu and spare) or _go_together(recipe, easily=is_unused):
@@ -58,6 +55,10 @@ def _go_together(recipe: Recipe, *, easily: bool = False) -> bool:
     stacks = advice.stacks_of(advice.request_of(replace(recipe, cuda=None, cudnn=None)))
     hard = (s.index or any(spec.startswith("pytorch") for spec in s.conda) for s in stacks)
     return not all(hard) if easily else bool(stacks)
+
+
+def _is_obstructed(recipe: Recipe) -> bool:
+    return not (_go_together(recipe, easily=True) or advice.stacks_of(advice.request_of(recipe)))
 
 
 def _without_torch(draft: Draft, recipe: Recipe) -> Recipe:
