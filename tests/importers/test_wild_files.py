@@ -65,6 +65,11 @@ def test_import_names_become_packages(desk):
     assert found.noted("skimage", "scikit-image") and found.noted("pickle", "Python's own library")
 
 
+def test_condas_name_in_an_exports_pip_section_becomes_pypis(desk):
+    text = environment("python=3.9", "pip:\n    - python-graphviz==0.20.3")
+    assert desk.init(text).recipe.pip == ("graphviz==0.20.3",)
+
+
 def test_pasted_commands_are_read_as_their_packages(desk):
     text = (
         "pip install peft==0.4.0 'trl>=0.4'  # tuning\n!python3 -m pip install -U nltk\npip-tools"
