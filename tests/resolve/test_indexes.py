@@ -117,6 +117,13 @@ def test_a_link_that_cannot_be_fetched_is_not_blamed_on_an_index(gpuimage, serve
     assert f"cannot fetch gone from {link.format(server.url)}" in said and "PyTorch" not in said
 
 
+def test_a_link_to_another_package_is_not_blamed_on_the_network(gpuimage, server):
+    server.publish("other", "1", at="/pypi")
+    link = f"wanted @ {server.url}/files/other-1-py3-none-any.whl"
+    said = gpuimage("lock", "--pip", link, status=1).stderr
+    assert "the link of wanted leads to another package, other" in said and "internet" not in said
+
+
 @pytest.mark.slow
 def test_pytorchs_index_from_lock_to_import(gpuimage, server):
     tag = "cp310-cp310-linux_x86_64"  # as on that index

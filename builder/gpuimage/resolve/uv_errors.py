@@ -14,6 +14,7 @@ from gpuimage.host.secrets import redact
 NAME = r"([\w.-]+)(?:\[[^\]]*\])?(?:\{[^}]*\})?"
 """A package as uv writes it, with its extras and marker."""
 NO_VERSION = re.compile(rf"there is no version of {NAME}==")
+_OTHER_PACKAGE = re.compile(r"Requested package name `(\S+)` does not match `(\S+)`")
 
 
 class PipConflict(Conflict):
@@ -130,7 +131,15 @@ def explain(
             f"{archive[1]} does not end like an archive",
             "link to a .tar.gz, .zip or .whl file, or put git+ before a repository's URL",
         )
-    return Unreachable(f"resolving the pip packages failed:\n{_indented(output)}", NETWORK_HINT)
+    if other := _OTHER_PACKAGE.search(output):
+        return Error(
+            f"the link of {other[1]} leads to another package, {other[2]}",
+            "correct the name or the link",
+        )
+    message = f"resolving the pip packages failed:\n{_indented(output)}"
+    if re.search(r"Failed to (fetch|download)|Git operation|[Rr]equest failed", output):
+        return Unreachable(message, NETWORK_HINT)
+    return Error(message)
 
 
 def _of_build(output: str, python: str) -> Error | None:
