@@ -11,6 +11,7 @@ from typing import Any
 from gpuimage.compat import conflicts, extensions, fatbin, forward, linkage, owners, plugins, tools
 from gpuimage.compat.elf import DamagedFile, Elf
 from gpuimage.compat.fatbin import TargetCounts
+from gpuimage.compat.places import Place
 from gpuimage.compat.plugins import Plugin
 
 LIBRARY = re.compile(r"\.so(\.[0-9.]+)?$")
@@ -63,7 +64,7 @@ class Binary:
 
 @dataclass
 class Scan:
-    """What was read from a tree. The scans of an image's parts add up to that of the image."""
+    """What was read from a tree. The scans of an image's parts add up, and `relate` joins them."""
 
     binaries: dict[str, Binary] = field(default_factory=dict)
     dependencies: set[str] = field(default_factory=set)
@@ -120,8 +121,16 @@ def scan(root: Path, names: Sequence[str], *, follow_links: bool = False) -> Sca
             targets.add(target)
         add(found, root, name)
     readable = [name for name, is_link in candidates.items() if follow_links or not is_link]
+    relate(found, root, names, readable, is_live=follow_links)
+    return found
+
+
+def relate(
+    found: Scan, root: Place, names: Sequence[str], readable: Sequence[str], *, is_live: bool
+) -> None:
+    """Note in a scan who owns each binary, and how it fits the `readable` ones among `names`."""
     libraries = linkage.Libraries(root, readable)
-    _link(found, libraries, is_live=follow_links)
+    _link(found, libraries, is_live=is_live)
     wanted = found.binaries.keys() | filter(LIBRARY.search, readable)
     packages = list(owners.find(root, names, wanted))
     for owner in packages:
@@ -136,9 +145,8 @@ def scan(root: Path, names: Sequence[str], *, follow_links: bool = False) -> Sca
     with_kernels = {b.package for b in found.binaries.values() if b.package and b.code.targets}
     for owner in packages:
         if owner.name not in with_kernels and owner.name.isprintable():
-            found.plugins |= _plugins(owner, libraries, is_live=follow_links)
-    found.conflicts = dict(conflicts.find(root, packages, with_kernels, is_live=follow_links))
-    return found
+            found.plugins |= _plugins(owner, libraries, is_live=is_live)
+    found.conflicts = dict(conflicts.find(root, packages, with_kernels, is_live=is_live))
 
 
 def add(found: Scan, root: Path, name: str, *, always: bool = False) -> None:

@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.specifiers import Specifier
@@ -13,6 +12,7 @@ from packaging.specifiers import Specifier
 from gpuimage.compat.elf import DamagedFile, Elf, Span
 from gpuimage.compat.needs import normalised
 from gpuimage.compat.owners import TOOLKIT_PACKAGES, Owner
+from gpuimage.compat.places import Place
 from gpuimage.compat.versions import at_least, major, numbers
 
 _GPU_BUILD = re.compile(r".*-(gpu|cu\d+|cuda\d+x?)")
@@ -26,7 +26,7 @@ _LARGEST_CONSTANTS = 1 << 25
 
 
 def find(
-    root: Path, owners: Sequence[Owner], with_kernels: Collection[str], *, is_live: bool
+    root: Place, owners: Sequence[Owner], with_kernels: Collection[str], *, is_live: bool
 ) -> Iterator[tuple[str, str]]:
     """Yield `PACKAGE (CAUSE)` and what the package lacks. Only a live tree has this glibc."""
     sites: dict[str, list[Owner]] = defaultdict(list)
@@ -47,6 +47,11 @@ def find(
                 yield from _for_later_glibc(root, wheel)
 
 
+def may_concern(name: str) -> bool:
+    """Tell whether `find` may read the records of a package that has no kernels."""
+    return name in (*_INTERFACES, "numpy") or _is_for_gpus(name) or bool(_CUDNN.fullmatch(name))
+
+
 def _is_for_gpus(name: str) -> bool:
     return name == "jax" or bool(
         _GPU_BUILD.fullmatch(name) and not TOOLKIT_PACKAGES.fullmatch(name)
@@ -54,7 +59,7 @@ def _is_for_gpus(name: str) -> bool:
 
 
 def _overwritten(
-    root: Path, wheels: Sequence[Owner], users: Sequence[Owner]
+    root: Place, wheels: Sequence[Owner], users: Sequence[Owner]
 ) -> Iterator[tuple[str, str]]:
     """Find a library that two wheels installed, and tell by its size which came last.
 
@@ -107,7 +112,7 @@ def _breaks(name: str, version: str, clause: Specifier) -> bool:
     return name == "jaxlib" or found[:2] != wanted[:2]  # JAX compares the whole version
 
 
-def _for_numpy_1(root: Path, wheel: Owner, numpy: Sequence[str]) -> Iterator[tuple[str, str]]:
+def _for_numpy_1(root: Place, wheel: Owner, numpy: Sequence[str]) -> Iterator[tuple[str, str]]:
     """A module that can use NumPy 2 looks for its API in `numpy._core`."""
 
     def knows_only_1(elf: Elf) -> bool:
@@ -124,7 +129,7 @@ def _for_numpy_1(root: Path, wheel: Owner, numpy: Sequence[str]) -> Iterator[tup
             )
 
 
-def _for_later_glibc(root: Path, wheel: Owner) -> Iterator[tuple[str, str]]:
+def _for_later_glibc(root: Place, wheel: Owner) -> Iterator[tuple[str, str]]:
     """A manylinux tag keeps pip from installing these. Wheels from a release page have none."""
     if not wheel.is_local_build or not (own := glibc()):
         return
@@ -142,7 +147,7 @@ def glibc() -> str | None:
     return None
 
 
-def _holds(path: Path, test: Callable[[Elf], bool]) -> bool:
+def _holds(path: Place, test: Callable[[Elf], bool]) -> bool:
     with suppress(OSError, DamagedFile):
         if _size(path):
             with path.open("rb") as file:
@@ -150,7 +155,7 @@ def _holds(path: Path, test: Callable[[Elf], bool]) -> bool:
     return False
 
 
-def _size(path: Path) -> int:
+def _size(path: Place) -> int:
     with suppress(OSError):
         return path.stat().st_size if path.is_file() else 0
     return 0

@@ -22,6 +22,8 @@ _VERSION = struct.Struct("<2xH4xI4x")  # a library's number of versions, or a ve
 _DYNAMIC = struct.Struct("<QQ")  # tag, value
 _NEEDED, _RPATH, _RUNPATH = 1, 15, 29
 _WEAK = 2
+_SEGMENT = struct.Struct("<II48x")  # type, flags
+_STACK, _EXECUTABLE = 0x6474E551, 1
 _LARGEST_NAMES = 1 << 27
 
 # `ELFFile` builds these parsers anew for each file, which takes longer than all of our reading.
@@ -49,6 +51,7 @@ class Elf:
         self.machine = _MACHINES.get(header.e_machine)
         self.is_object = header.e_type == "ET_REL"
         self._table = self.read(Span(header.e_shoff, header.e_shnum * _HEADER_SIZE))
+        self._segments = Span(header.e_phoff, header.e_phnum * _SEGMENT.size)
         self._names = b""
         if self._table:
             names = self._header(header.e_shstrndx)
@@ -111,6 +114,10 @@ class Elf:
     def has_runpath(self) -> bool:
         """Tell whether the run path is of the kind that LD_LIBRARY_PATH goes before."""
         return any(tag == _RUNPATH for tag, _ in self._dynamic())
+
+    def asks_for_executable_stack(self) -> bool:
+        segments = _SEGMENT.iter_unpack(self.read(self._segments))
+        return any(kind == _STACK and flags & _EXECUTABLE for kind, flags in segments)
 
     def required_versions(self) -> Iterator[str]:
         """Yield the versions of other libraries' symbols that the file requires: `GLIBC_2.32`."""

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import TypeVar
 
 from gpuimage.compat import facts
 from gpuimage.compat.elf import DamagedFile, Elf, Span
+from gpuimage.compat.places import Place
 from gpuimage.compat.versions import numbers
 
 _T = TypeVar("_T")
@@ -66,7 +66,7 @@ def opened(elf: Elf, path: str, needed: Iterable[str]) -> tuple[str, ...]:
 class Libraries:
     """The libraries of a tree. Of several copies, any may supply a symbol."""
 
-    def __init__(self, root: Path, paths: Iterable[str]) -> None:
+    def __init__(self, root: Place, paths: Iterable[str]) -> None:
         self._root = root
         self._copies: dict[str, list[str]] = defaultdict(list)
         for path in paths:
@@ -186,7 +186,7 @@ def _has_symbols(elf: Elf) -> bool:
     return elf.section(".dynsym") is not None
 
 
-def _same_size(one: str, other: Path) -> bool:
+def _same_size(one: str, other: Place) -> bool:
     with suppress(OSError):
         return os.path.getsize(one) == other.stat().st_size
     return False

@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from gpuimage.compat.needs import normalised
+from gpuimage.compat.places import Place
 
 TOOLKIT_PACKAGES = re.compile(r"(nvidia|cuda)-.*|cudatoolkit.*|.*triton")
 
@@ -38,7 +38,7 @@ class Owner:
     """The size of each library as it was installed."""
 
 
-def find(root: Path, names: Collection[str], wanted: Collection[str]) -> Iterator[Owner]:
+def find(root: Place, names: Collection[str], wanted: Collection[str]) -> Iterator[Owner]:
     """Yield each package that has a record among `names`, conda's before pip's.
 
     All paths are relative to `root`. An unreadable record is passed over, as it only names things.
@@ -48,8 +48,8 @@ def find(root: Path, names: Collection[str], wanted: Collection[str]) -> Iterato
     libraries_in_tree = {name for name in names if ".so" in name}
     for match in sorted(records, key=lambda match: (bool(match[1]), match.string)):
         base = os.path.dirname(os.path.dirname(match.string))
-        path = root / match.string
-        if owner := _wheel(path, match[1], match[2]) if match[1] else _conda(path):
+        info = root / os.path.dirname(match.string)
+        if owner := _wheel(info, match[1], match[2]) if match[1] else _conda(root / match.string):
             likely = (each for each in owner.files if each.rpartition("/")[2] in file_names)
             paths = (os.path.normpath(os.path.join(base, each)) for each in likely)
             files = tuple(each for each in paths if each in wanted)
@@ -61,23 +61,24 @@ def find(root: Path, names: Collection[str], wanted: Collection[str]) -> Iterato
             yield replace(owner, name=name, files=files, site=base, libraries=libraries)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Place) -> str:
     """Return a small file's text, or nothing if it is absent, unreadable or not a plain file."""
     try:
         if not path.is_file() or path.stat().st_size > _LARGEST_RECORD:
             return ""
-        return os.fsdecode(path.read_bytes())
+        with path.open("rb") as file:
+            return os.fsdecode(file.read())
     except OSError:
         return ""
 
 
-def _wheel(record: Path, name: str, version: str) -> Owner:
-    lines = read_text(record).splitlines()
+def _wheel(info: Place, name: str, version: str) -> Owner:
+    lines = read_text(info / "RECORD").splitlines()
     files = (line.rsplit(",", 2)[0].strip('"') for line in lines)
-    headers = read_text(record.with_name("METADATA")).partition("\n\n")[0]
+    headers = read_text(info / "METADATA").partition("\n\n")[0]
     requires = _REQUIREMENT.findall(headers)
-    is_condas = read_text(record.with_name("INSTALLER")).strip() == "conda"
-    tags = [] if is_condas else _PLATFORM_TAG.findall(read_text(record.with_name("WHEEL")))
+    is_condas = read_text(info / "INSTALLER").strip() == "conda"
+    tags = [] if is_condas else _PLATFORM_TAG.findall(read_text(info / "WHEEL"))
     required = tuple(map(normalised, requires))
     sized = (_SIZED_LIBRARY.fullmatch(line) for line in lines if ".so" in line)
     return Owner(
@@ -89,7 +90,7 @@ def _wheel(record: Path, name: str, version: str) -> Owner:
     )
 
 
-def _conda(record: Path) -> Owner | None:
+def _conda(record: Place) -> Owner | None:
     try:
         data = json.loads(read_text(record))
         requires = (normalised(re.split(r"[^\w.-]", each)[0]) for each in data.get("depends", ()))

@@ -16,11 +16,13 @@ from gpuimage.convert import (
     imports,
     inventory,
     libdevice,
+    linkers,
     search_paths,
     triton_launcher,
     unsearched,
 )
 from gpuimage.convert.listing import Listing, unreadable
+from gpuimage.convert.modules import Modules
 from gpuimage.convert.search_paths import Layout
 from gpuimage.host import disk_space, files
 from gpuimage.host.errors import Error
@@ -97,11 +99,12 @@ def _read_layout(layout: Layout, name: str) -> Manifest:
             real = os.path.realpath(path)  # its name has the full version
             names += [path, real]
             binaries.add(scan, _ROOT, real, always=True)
-    manifest = unsearched.noted(_describe(names, scan, name), names, scan, layout)
+    linker = linkers.OfEnvironment(layout)
+    manifest = unsearched.noted(_describe(names, scan, name), _ROOT, names, scan, linker)
     unmet = (
         *libdevice.unmet(manifest, layout),
         *triton_launcher.unmet_in_environment(manifest, layout),
-        *imports.unmet(layout.sites, names, scan),
+        *imports.unmet(Modules(_ROOT, list(map(str, layout.sites))), names, scan),
     )
     return hidden_driver.noted(manifest._replace(code=manifest.code + unmet))
 

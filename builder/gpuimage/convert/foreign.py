@@ -4,7 +4,9 @@ import os
 from pathlib import Path
 
 from gpuimage.compat import binaries
-from gpuimage.convert import inventory, repack, triton_launcher
+from gpuimage.convert import inventory, linkers, repack, triton_launcher, unsearched
+from gpuimage.convert.image_files import ImageFiles
+from gpuimage.convert.image_misfits import Misfits
 from gpuimage.fetch.sources import Sources
 from gpuimage.host import disk_space, files, paths, progress
 from gpuimage.image import manifest as manifests
@@ -40,5 +42,12 @@ def of_tree(tree: Path, name: str) -> Manifest:
         with own.open("rb") as file:
             return manifests.parse(file.read(_LARGEST_MANIFEST), name)
     names = list(parts.walk(tree))
-    manifest = inventory.describe(tree, names, binaries.scan(tree, names), name)
-    return manifest._replace(code=manifest.code + triton_launcher.unmet_in_image(manifest, names))
+    scan, image = binaries.scan(tree, names), ImageFiles.of_tree(tree, names)
+    manifest = inventory.describe(tree, names, scan, name)
+    if (image.root / paths.RUNTIME / "env").is_dir():  # an engine keeps the variables elsewhere
+        manifest = unsearched.noted(manifest, image.root, names, scan, linkers.OfImage(image))
+    unmet = (
+        *triton_launcher.unmet_in_image(manifest, names),
+        *Misfits(image, names, scan).of_imports(),
+    )
+    return manifest._replace(code=manifest.code + unmet)

@@ -9,12 +9,12 @@ import re
 import sys
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 
 from gpuimage.compat import owners
 from gpuimage.compat.binaries import Scan
 from gpuimage.compat.grouping import part_name
 from gpuimage.compat.needs import GpuCode
+from gpuimage.compat.places import Place
 from gpuimage.convert.modules import Module, Modules, absolute
 
 _MOST_MODULES = 1200
@@ -28,17 +28,17 @@ _Use = tuple[str, bool]
 """A dotted name, and whether a statement imports it or only reads it as an attribute."""
 
 
-def unmet(sites: Sequence[Path], names: Sequence[str], scan: Scan) -> Iterator[GpuCode]:
+def unmet(modules: Modules, names: Sequence[str], scan: Scan) -> Iterator[GpuCode]:
     """Yield a part for each package that fails."""
-    modules, packages = Modules(sites), _gpu_packages(names, scan)
+    packages = _gpu_packages(modules.root, names, scan)
     waiting, seen = deque(sorted(packages)), set(packages)
-    read: list[str] = []
+    read: list[Place] = []
     lacking: dict[str, list[str]] = {}
     while waiting and len(read) < _MOST_MODULES:
         dotted = waiting.popleft()
         if not (owner := _owner(packages, dotted)) or not (module := modules.find(dotted)):
             continue
-        read.append(module.path)
+        read.append(module.place)
         for name, is_import in _uses(dotted, module):
             if name.partition(".")[0] in sys.stdlib_module_names:
                 continue
@@ -49,14 +49,14 @@ def unmet(sites: Sequence[Path], names: Sequence[str], scan: Scan) -> Iterator[G
                 new = [each for each in _prefixes(name) if each not in seen]
                 seen.update(new)
                 waiting += new
-    sources = [owners.read_text(Path(path)) for path in read] if lacking else []
+    sources = list(map(owners.read_text, read)) if lacking else []
     for owner, gaps in sorted(lacking.items()):
         if gap := next((each for each in gaps if not _is_supplied(each, sources)), None):
             why = f"{gap}, which importing it needs and the installed {gap.partition('.')[0]} omits"
             yield GpuCode(f"{owner} (import)", (), optional=True, lacks=(why,))
 
 
-def _gpu_packages(names: Sequence[str], scan: Scan) -> dict[str, str]:
+def _gpu_packages(root: Place, names: Sequence[str], scan: Scan) -> dict[str, str]:
     """Return the owner of each import package that has GPU code, or requires a package that has."""
     with_kernels = {each.package for each in scan.binaries.values() if each.code.targets}
     if not with_kernels:
@@ -67,7 +67,7 @@ def _gpu_packages(names: Sequence[str], scan: Scan) -> dict[str, str]:
     tops = {n: top.replace("/", ".") for n, top in tops.items() if _is_outermost(n, top, tops)}
     return {
         tops[path]: owner.name
-        for owner in owners.find(Path("/"), names, tops)
+        for owner in owners.find(root, names, tops)
         if not with_kernels.isdisjoint((owner.name, *owner.requires)) and owner.name.isprintable()
         for path in owner.files
         if tops[path] not in _TOO_LARGE

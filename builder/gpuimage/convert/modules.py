@@ -4,11 +4,12 @@ import ast
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
-from pathlib import Path
 
 from gpuimage.compat.owners import read_text
+from gpuimage.compat.places import Place
 
 _COMMENT_OR_STRING = re.compile(
     r"#.*"
@@ -40,8 +41,9 @@ _LARGEST_SOURCE = 1 << 20
 class Module:
     """A file or a namespace's directory. Only Python source has statements and known names."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, root: Place, path: str) -> None:
         self.path = path
+        self.place = root / path
         self.is_package = path.endswith("/__init__.py")
 
     @cached_property
@@ -59,7 +61,7 @@ class Module:
             return None
         declared = re.findall(r"\w+", " ".join(_GLOBAL.findall(code)))
         if re.search(_DEPRECATES, self._code or ""):
-            declared += _deprecated(read_text(Path(self.path)))
+            declared += _deprecated(read_text(self.place))
         return frozenset((*declared, *_bound(self.statements)))
 
     def headers(self, wanted: re.Pattern[str]) -> Iterator[ast.AST]:
@@ -77,21 +79,27 @@ class Module:
     @cached_property
     def _code(self) -> str | None:
         """Return the source without comments, and with its strings emptied."""
-        if not self.path.endswith(".py") or not os.access(self.path, os.R_OK):
+        if not self.path.endswith(".py"):
             return None
-        if len(source := read_text(Path(self.path))) > _LARGEST_SOURCE:
-            return None
-        return "\n" + _COMMENT_OR_STRING.sub(_blank, source.replace("\r\n", "\n"))
+        with suppress(OSError):
+            if self.place.is_file() and self.place.stat().st_size <= _LARGEST_SOURCE:
+                with self.place.open("rb") as file:
+                    source = os.fsdecode(file.read()).replace("\r\n", "\n")
+                return "\n" + _COMMENT_OR_STRING.sub(_blank, source)
+        return None
 
 
 class Modules:
     """The modules of some directories of packages, which are given in import order."""
 
-    def __init__(self, sites: Sequence[Path]) -> None:
-        self._sites = tuple(map(str, sites))
+    def __init__(self, root: Place, sites: Sequence[str]) -> None:
+        self.root = root
+        self.looked_for: set[str] = set()
+        """The top-level modules that were asked for, whether they were found or not."""
+        self._sites = tuple(sites)
         self.find = cache(self._find)
         self._rebound = cache(self._find_rebound)
-        self._entries = cache(_entries)
+        self._entries = cache(lambda directory: _entries(root / directory))
         self._torch_names = cache(self._read_torch_names)
 
     def lacks(self, dotted: str, name: str, seen: frozenset[str] = frozenset()) -> bool:
@@ -126,11 +134,12 @@ class Modules:
 
     def _find(self, dotted: str) -> Module | None:
         parent, _, name = dotted.rpartition(".")
-        places = self._sites
+        self.looked_for.add(dotted.partition(".")[0])
+        places, root = self._sites, self.root
         if parent:
             if not (above := self.find(parent)):
                 return None
-            is_namespace = os.path.isdir(above.path)
+            is_namespace = _is(above.place.is_dir)
             if not above.is_package and not is_namespace:
                 return None
             portions = tuple(os.path.join(site, *parent.split(".")) for site in places)
@@ -138,19 +147,20 @@ class Modules:
         namespace = None
         for place in places:
             path, files = f"{place}/{name}", self._entries(place).get(name, ())
-            if name in files and os.path.isfile(f"{path}/__init__.py"):
-                return Module(f"{path}/__init__.py")
+            if name in files and _is((root / f"{path}/__init__.py").is_file):
+                return Module(root, f"{path}/__init__.py")
             if compiled := [each for each in files if each.endswith((".so", ".pyc"))]:
-                return Module(f"{place}/{compiled[0]}")
+                return Module(root, f"{place}/{compiled[0]}")
             if f"{name}.py" in files:
-                return Module(f"{path}.py")
+                return Module(root, f"{path}.py")
             if name in files:
-                namespace = namespace or Module(path)
+                namespace = namespace or Module(root, path)
         return namespace
 
     def _read_torch_names(self, init: str) -> frozenset[str]:
-        texts = [read_text(Path(init).parent / each) for each in _TORCH_NAMES]
-        headers = (read_text(Path(init).parent / "include" / each) for each in _TORCH_TYPES)
+        package = self.root / os.path.dirname(init)
+        texts = [read_text(package / each) for each in _TORCH_NAMES]
+        headers = (read_text(package / "include" / each) for each in _TORCH_TYPES)
         texts.append("\n".join(headers).strip().lower())
         return frozenset(re.findall(r"\w+", "\n".join(texts)) if all(texts) else ())
 
@@ -163,10 +173,17 @@ def absolute(node: ast.ImportFrom, dotted: str, module: Module) -> str:
     return f"{package}.{node.module}" if node.module else package
 
 
-def _entries(directory: str) -> dict[str, list[str]]:
+def _is(test: Callable[[], bool]) -> bool:
+    """`Path` raises for a directory that may not be entered."""
+    with suppress(OSError):
+        return test()
+    return False
+
+
+def _entries(directory: Place) -> dict[str, list[str]]:
     by_stem: dict[str, list[str]] = {}
     try:
-        for name in sorted(os.listdir(directory)):
+        for name in sorted(each.name for each in directory.iterdir()):
             by_stem.setdefault(name.partition(".")[0], []).append(name)
     except OSError:
         pass

@@ -81,9 +81,13 @@ def activation_scripts(layout: Layout) -> Iterator[str]:
 
 def run_path(binary: Path, entries: tuple[str, ...]) -> list[Path]:
     """Return the directories that a binary's RPATH or RUNPATH names."""
-    origin = str(binary.resolve().parent)
-    expanded = (re.sub(r"\$(ORIGIN|\{ORIGIN\})", lambda _: origin, each) for each in entries)
-    return [Path(each) for each in expanded if each.startswith("/")]
+    return expanded(entries, str(binary.resolve().parent))
+
+
+def expanded(entries: tuple[str, ...], origin: str) -> list[Path]:
+    """Return the directories of a run path, for a binary in the directory `origin`."""
+    named = (re.sub(r"\$(ORIGIN|\{ORIGIN\})", lambda _: origin, each) for each in entries)
+    return [Path(each) for each in named if each.startswith("/")]
 
 
 def library_directories() -> list[Path]:

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from gpuimage.compat import linkage
 from gpuimage.compat.binaries import Scan
 from gpuimage.compat.elf import DamagedFile, Elf
 from gpuimage.compat.needs import GpuCode
+from gpuimage.compat.places import Place
 
 _CORE = re.compile(r"(^|/)libnvinfer(_lean)?\.so[.\d]*$")
 _BINDINGS = re.compile(r"-packages/tensorrt(_bindings)?/tensorrt\.so$")
@@ -16,14 +16,14 @@ _X86_RETURN = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xb8(...\0)\xc3", re.DOTALL)  #
 _LATER_SCHEME = 100_000
 
 
-def tools(root: Path, scan: Scan) -> dict[str, str]:
+def tools(root: Place, scan: Scan) -> dict[str, str]:
     """Return the entry of `Needs.tools` for TensorRT, if all its copies are of one release."""
     releases = {_release(root / path) for path in scan.binaries if _CORE.search(path)}
     release = releases.pop() if len(releases) == 1 else None
     return {"tensorrt": release} if release else {}
 
 
-def unmet(root: Path, names: Sequence[str]) -> Iterator[GpuCode]:
+def unmet(root: Place, names: Sequence[str]) -> Iterator[GpuCode]:
     """Yield a part if the Python bindings are installed without the libraries that they link."""
     bindings = [name for name in names if name.endswith("/tensorrt.so") and _BINDINGS.search(name)]
     if not bindings:
@@ -38,7 +38,7 @@ def unmet(root: Path, names: Sequence[str]) -> Iterator[GpuCode]:
         yield GpuCode("tensorrt (libraries)", (), optional=True, lacks=lacking[0])
 
 
-def _release(path: Path) -> str | None:
+def _release(path: Place) -> str | None:
     """Decode what `getInferLibVersion` returns: 8503 in 8.5.3, 8600 in 8.6.0, 101601 in 10.16.1."""
     with suppress(OSError, DamagedFile), path.open("rb") as file:
         elf = Elf.open(file)

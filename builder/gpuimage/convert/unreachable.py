@@ -6,14 +6,14 @@ transformer-engine-cu12 2.3.0 and 2.4.0 (NVIDIA/TransformerEngine#1853).
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from functools import partial
 
 from gpuimage.compat import grouping
 from gpuimage.compat.binaries import Binary, Scan
 from gpuimage.compat.needs import GpuCode
 from gpuimage.compat.owners import TOOLKIT_PACKAGES, read_text
-from gpuimage.convert import search_paths
-from gpuimage.convert.search_paths import Layout
+from gpuimage.compat.places import Place
+from gpuimage.convert.linkers import Linker
 
 _OF_NVIDIA = re.compile(r"-packages/(nvidia|cuquantum|cutensor)/")
 _MODULE = re.compile(r"\.(cpython-[^/]+|abi3)\.so$")
@@ -27,7 +27,7 @@ _LOADS_ANY = re.compile(
 _LOADS_CUDNN_PARTS = re.compile(r"libcudnn_|lib/lib\*|pathfinder")
 
 
-def unmet(names: Sequence[str], scan: Scan, layout: Layout) -> Iterator[GpuCode]:
+def unmet(root: Place, names: Sequence[str], scan: Scan, linker: Linker) -> Iterator[GpuCode]:
     """Yield a part for each package with a binary that the linker would refuse."""
     copies: dict[str, list[str]] = {}
     for name in names:
@@ -41,10 +41,10 @@ def unmet(names: Sequence[str], scan: Scan, layout: Layout) -> Iterator[GpuCode]
             continue
         if grouping.part_name(path, package) != package:
             continue
-        libraries = _out_of_reach(path, binary, copies, layout)
+        libraries = _out_of_reach(path, binary, copies, linker)
         parts = [each for each in libraries if each.startswith("libcudnn_")]
-        directory = f"{path[: top.end()]}/"
-        if parts and not _says(_LOADS_CUDNN_PARTS, directory, names):
+        says = partial(_says, root, names, f"{path[: top.end()]}/")
+        if parts and not says(_LOADS_CUDNN_PARTS):
             lacking[package] = parts[0]
         elif libraries and (_MODULE.search(path) or path.endswith(_PROVIDER)):
             # The job may import a framework first, which loads the libraries of CUDA itself.
@@ -53,7 +53,7 @@ def unmet(names: Sequence[str], scan: Scan, layout: Layout) -> Iterator[GpuCode]
                 for each in libraries
                 if not has_framework or "-packages/nvidia/" not in copies[each][0]
             ]
-            if left and (path.endswith(_PROVIDER) or not _says(_LOADS_ANY, directory, names)):
+            if left and (path.endswith(_PROVIDER) or not says(_LOADS_ANY)):
                 lacking[package] = left[0]
     for package, library in lacking.items():
         why = f"a way to {library}: put that wheel's lib directory on LD_LIBRARY_PATH"
@@ -61,20 +61,18 @@ def unmet(names: Sequence[str], scan: Scan, layout: Layout) -> Iterator[GpuCode]
 
 
 def _out_of_reach(
-    path: str, binary: Binary, copies: Mapping[str, Sequence[str]], layout: Layout
+    path: str, binary: Binary, copies: Mapping[str, Sequence[str]], linker: Linker
 ) -> list[str]:
-    directories = search_paths.run_path(Path(path), binary.run_path)
-    directories += search_paths.library_directories()
-    directories += [layout.base / "lib"] if layout.base else []
+    directories = linker.run_path(path, binary.run_path)
     return [
         library
         for library in binary.needed
         if library in copies
         and all(map(_OF_NVIDIA.search, copies[library]))
-        and not search_paths.find_library(library, directories, system=True)
+        and not linker.finds(library, directories)
     ]
 
 
-def _says(pattern: re.Pattern[str], directory: str, names: Sequence[str]) -> bool:
+def _says(root: Place, names: Sequence[str], directory: str, pattern: re.Pattern[str]) -> bool:
     sources = (each for each in names if each.startswith(directory) and each.endswith(".py"))
-    return any(pattern.search(read_text(Path(each))) for each in sources)
+    return any(pattern.search(read_text(root / each)) for each in sources)

@@ -1,4 +1,4 @@
-"""Tell which of an environment's packages overlook NVIDIA's wheels. An image's linker has them.
+"""Tell which packages overlook NVIDIA's wheels. The linker of gpuimage's own images has them.
 
 TensorFlow before 2.14 does not search them. In 2.16.1 some of its run paths name them, and it still
 does not find them (tensorflow/tensorflow#63362). Nor does the stub that a wheel bundles as cuDNN,
@@ -13,57 +13,59 @@ from pathlib import Path
 from gpuimage.compat import grouping
 from gpuimage.compat.binaries import Scan
 from gpuimage.compat.needs import GpuCode
-from gpuimage.convert import inventory, search_paths, unreachable
-from gpuimage.convert.search_paths import Layout
+from gpuimage.compat.places import Place
+from gpuimage.convert import inventory, unreachable
+from gpuimage.convert.linkers import Linker
 from gpuimage.image.manifest import Manifest
 from gpuimage.layers import nvidia
 
 _RECORD = re.compile(r"/tensorflow(?:_gpu)?-(2\.(?:\d|1[0-3])\.\d+|2\.16\.1)\.dist-info$")
 _EARLY_CUPY = re.compile(r"/cupy_cuda\w+-(\d|1[0-3])\.[^/]+-info$")
 _OF_WHEELS = "-packages/nvidia/"
-_EXPORT = re.compile(r"^[^#\n]*LD_LIBRARY_PATH.*(nvidia|cudnn)", re.IGNORECASE | re.MULTILINE)
 _REMEDY = "the lib directories of NVIDIA's wheels on LD_LIBRARY_PATH"
 
 
-def noted(manifest: Manifest, names: Sequence[str], scan: Scan, layout: Layout) -> Manifest:
+def noted(
+    manifest: Manifest, root: Place, names: Sequence[str], scan: Scan, linker: Linker
+) -> Manifest:
     """Return the manifest with what its packages overlook."""
-    if any(map(_EXPORT.search, search_paths.activation_scripts(layout))):
+    if linker.is_steered:
         return manifest
     stubs = dict.fromkeys(
-        (*_cudnn_stubs(names, scan, layout), *unreachable.unmet(names, scan, layout))
+        (*_cudnn_stubs(names, scan, linker), *unreachable.unmet(root, names, scan, linker))
     )
-    code = (*manifest.code, *stubs, *_cupy(manifest, names, layout))
-    return _tensorflow(manifest._replace(code=code), names, scan, layout)
+    code = (*manifest.code, *stubs, *_cupy(manifest, names, linker))
+    return _tensorflow(manifest._replace(code=code), names, scan, linker)
 
 
-def _cupy(manifest: Manifest, names: Sequence[str], layout: Layout) -> Iterator[GpuCode]:
+def _cupy(manifest: Manifest, names: Sequence[str], linker: Linker) -> Iterator[GpuCode]:
     """Before 14, CuPy opens NVRTC by its name alone, which torch has loaded (NVIDIA/cuml#7314)."""
     parts = {code.name for code in manifest.code}
     if "cupy" not in parts or "torch" in parts or not any(map(_EARLY_CUPY.search, names)):
         return
     nvrtc = nvidia.libraries(manifest.cuda, None, ("nvrtc",)) if manifest.cuda else ()
-    for library in _only_in_wheels(nvrtc, search_paths.toolkit_directories(), names, layout):
+    for library in _only_in_wheels(nvrtc, linker.toolkits(), names, linker):
         lacking = f"{_REMEDY}: before 14, it does not find {library} by itself"
         yield GpuCode("cupy (LD_LIBRARY_PATH)", (), optional=True, lacks=(lacking,))
 
 
-def _cudnn_stubs(names: Sequence[str], scan: Scan, layout: Layout) -> Iterator[GpuCode]:
+def _cudnn_stubs(names: Sequence[str], scan: Scan, linker: Linker) -> Iterator[GpuCode]:
     for path, binary in scan.binaries.items():
         parts = [each for each in binary.opens if each.startswith("libcudnn_")]
-        own = search_paths.run_path(Path(path), binary.run_path) if parts else []
-        for part in _only_in_wheels(parts, own, names, layout):
+        own = linker.run_path(path, binary.run_path) if parts else []
+        for part in _only_in_wheels(parts, own, names, linker):
             lacking = f"{_REMEDY}: its own cuDNN does not find {part}, and aborts at first use"
             name = f"{binary.package or grouping.part_name(path)} (LD_LIBRARY_PATH)"
             yield GpuCode(name, (), optional=True, lacks=(lacking,))
 
 
-def _tensorflow(manifest: Manifest, names: Sequence[str], scan: Scan, layout: Layout) -> Manifest:
+def _tensorflow(manifest: Manifest, names: Sequence[str], scan: Scan, linker: Linker) -> Manifest:
     """What TensorFlow overlooks is a failure, or beside other frameworks a limit."""
     records = (_RECORD.search(name) for name in names if name.endswith(".dist-info"))
     record = next(filter(None, records), None)
     if not record or not any(code.name == "tensorflow" for code in manifest.code):
         return manifest
-    overlooked = set(_overlooked(manifest, names, scan, layout))
+    overlooked = set(_overlooked(manifest, names, scan, linker))
     if not overlooked:
         return manifest
     lacking = f"{_REMEDY}: {record[1]} does not find them by itself, and runs on the CPU"
@@ -75,23 +77,21 @@ def _tensorflow(manifest: Manifest, names: Sequence[str], scan: Scan, layout: La
 
 
 def _overlooked(
-    manifest: Manifest, names: Sequence[str], scan: Scan, layout: Layout
+    manifest: Manifest, names: Sequence[str], scan: Scan, linker: Linker
 ) -> Iterator[str]:
     """Yield the libraries that TensorFlow loads, and that only NVIDIA's wheels have."""
     files = {p: each for p, each in scan.binaries.items() if grouping.part_name(p) == "tensorflow"}
-    own = (each for p, b in files.items() for each in search_paths.run_path(Path(p), b.run_path))
+    own = (each for p, b in files.items() for each in linker.run_path(p, b.run_path))
     directories = [each for each in own if _OF_WHEELS not in os.path.normpath(each)]
     loaded = set(inventory.loaded_by("tensorflow", files, manifest))
-    return _only_in_wheels(loaded, directories, names, layout)
+    return _only_in_wheels(loaded, directories, names, linker)
 
 
 def _only_in_wheels(
-    libraries: Iterable[str], run_path: Sequence[Path], names: Sequence[str], layout: Layout
+    libraries: Iterable[str], run_path: Sequence[Path], names: Sequence[str], linker: Linker
 ) -> Iterator[str]:
     for library in libraries:
-        directories = [*run_path, *search_paths.library_directories()]
-        directories += [layout.base / "lib"] if layout.base else []
         copies = [name for name in names if name.endswith(f"/{library}")]
         only_there = copies and all(_OF_WHEELS in each for each in copies)
-        if only_there and not search_paths.find_library(library, directories, system=True):
+        if only_there and not linker.finds(library, run_path):
             yield library

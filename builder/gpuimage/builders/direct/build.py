@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpuimage.builders import verification
 from gpuimage.builders.direct import assets, compiling, editable, metadata, reverify, system, wheels
+from gpuimage.builders.direct.surveying import Surveyor
 from gpuimage.builders.workspace import WORK, RootFactory, Workspace
 from gpuimage.host import console, disk_space, limits, paths, process, progress
 from gpuimage.image import part_index
@@ -76,7 +77,8 @@ class DirectBuild:
             compiled=compiled,
             compiled_from=compiled_from,
         )
-        last, objects = metadata.finish(workspace, contents, parts)
+        surveyor = Surveyor(parts, workspace.compression, contents.variables, self._lock.requested)
+        last, objects = metadata.finish(workspace, contents, surveyor.survey())
         all_parts, compression, image = [*parts, last], workspace.compression, self._draft.path
         if self._base and (changed := self._difference(self._base, all_parts)):
             layout = changed.layout(self._base, compression, objects)
@@ -90,6 +92,7 @@ class DirectBuild:
                 self._draft.write(layout)
             self._verify(root(), contents, parts)
         indexing.result()
+        surveyor.remember()
         return self._draft.sha256
 
     def _difference(self, base: Image, parts: Sequence[Part]) -> Difference | None:

@@ -1,11 +1,9 @@
 """The last part of an image: its variables, its scripts for the runtime, and its description."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuimage.builders.workspace import Workspace
-from gpuimage.compat import survey
-from gpuimage.compat.binaries import Scan
+from gpuimage.compat.survey import Survey
 from gpuimage.convert import metadata_files
 from gpuimage.host.errors import Error
 from gpuimage.image import parts
@@ -14,12 +12,9 @@ from gpuimage.render import definitions
 from gpuimage.render.contents import Contents
 
 
-def finish(
-    workspace: Workspace, contents: Contents, earlier: Sequence[Part]
-) -> tuple[Part, dict[str, str]]:
+def finish(workspace: Workspace, contents: Contents, survey: Survey) -> tuple[Part, dict[str, str]]:
     """Return the image's last part, and the objects that go beside the parts in the SIF."""
-    scan = Scan.from_notes(part.notes["gpu"] for part in earlier)
-    manifest = contents.manifest(survey.summarise(scan), "direct")
+    manifest = contents.manifest(survey, "direct")
     try:
         definition = definitions.render(contents, "apptainer")
     except Error:

@@ -29,7 +29,7 @@ class Passed:
         lock, stack = contents.lock, contents.lock.stack
         self._key = [__version__, parts[0].name, stack.frameworks, stack.libraries]
         self._key.append(contents.variables)
-        self._modules = {part.name: _modules_in(part) for part in parts}
+        self._modules = {part.name: modules_in(part) for part in parts}
         self._packages = {package.name: package for package in lock.pip}
 
     def covers(self, check: str) -> bool:
@@ -61,7 +61,7 @@ class Passed:
         )
 
 
-def _modules_in(part: Part) -> set[str] | None:
+def modules_in(part: Part) -> set[str] | None:
     """Return a part's top-level modules, or None if it has a file that may affect any import."""
     found = set()
     for path in (entry.path for entry in part.entries if entry.path.count("/") <= _SITE_DEPTH):

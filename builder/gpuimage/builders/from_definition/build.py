@@ -12,8 +12,10 @@ from gpuimage.builders import verification
 from gpuimage.builders.choice import Builder
 from gpuimage.builders.from_definition import build_mounts, failures, namespace
 from gpuimage.builders.workspace import WORK, Workspace
-from gpuimage.compat import binaries, survey
+from gpuimage.compat import binaries
 from gpuimage.convert import export, metadata_files, repack
+from gpuimage.convert.image_files import ImageFiles
+from gpuimage.convert.image_misfits import Misfits
 from gpuimage.fetch.sources import Sources
 from gpuimage.host import disk_space, files, paths, process, progress
 from gpuimage.host.errors import Error
@@ -152,8 +154,10 @@ class DefinitionBuild:
 
     def _describe(self, tree: Path, overlay: Path) -> Manifest:
         """Read the tree's GPU code, write the metadata files to `overlay`; return the manifest."""
-        scan = binaries.scan(tree, list(parts.walk(tree)))
-        manifest = self.contents.manifest(survey.summarise(scan), self.builder.name)
+        names = list(parts.walk(tree))
+        misfits = Misfits(ImageFiles.of_tree(tree, names), names, binaries.scan(tree, names))
+        found = misfits.surveyed(self.contents.variables.get("LD_LIBRARY_PATH", ""))
+        manifest = self.contents.manifest(found, self.builder.name)
         metadata_files.write(overlay, metadata_files.provenance(self.contents, manifest))
         directory = overlay / paths.METADATA.lstrip("/")
         for path in (directory, *directory.rglob("*")):  # independent of the umask
