@@ -35,7 +35,8 @@ def first(log):
 
 def finding(kind, line):
     """A kind that only a traceback shows gets one."""
-    return first(f"{TRACEBACK if signatures.known()[kind].exceptions else ''}{line}\n")
+    signature = signatures.known()[kind]
+    return first(f"{TRACEBACK if signature.exceptions or signature.refusals else ''}{line}\n")
 
 
 @pytest.mark.parametrize(("kind", "line", "words"), list(examples()))

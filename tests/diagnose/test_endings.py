@@ -223,3 +223,70 @@ def test_a_script_that_was_started_again_loses_a_worker_by_itself():
     last = opening + "A worker died or was killed while executing a task\n"
     assert fatal(first + last + traceback(died)) == ["worker-died"]
     assert fatal(first + last + traceback(died, "next.py"))[0] == "package-version-mismatch"
+
+
+def test_output_that_was_buffered_does_not_show_that_a_script_went_on():
+    failed = "loss 0.5\n" * 3 + traceback("KeyError: 'a'")
+    assert fatal(failed + "loss 0.4\n" * 30) == ["missing-key"]
+    assert fatal(failed + "loss 0.4\n" * 2000) == []
+
+
+def test_an_exception_that_hydra_prints_ended_the_job():
+    caught = traceback("KeyError: 'a'").replace("<module>", "main") + "layer\n" * 40
+    assert fatal(caught) == []
+    assert fatal(f"Error executing job with overrides: []\n{caught}") == ["missing-key"]
+
+
+def test_the_other_ranks_time_out_does_not_hide_the_error_before_it():
+    stalled = "RuntimeError: Watchdog caught collective operation timeout\n"
+    assert fatal(traceback("ValueError: 7 is not divisible by 2") + stalled)[0] == (
+        "size-not-divisible"
+    )
+
+
+def test_an_error_that_ends_a_traceback_is_fatal_whatever_it_says():
+    error = f"{OOM}, retrying did not help"
+    assert fatal(f"{error}\n") == []
+    assert fatal(traceback(error)) == ["gpu-out-of-memory"]
+
+
+def test_a_test_for_an_optional_package_ends_no_job():
+    probe = traceback("ModuleNotFoundError: No module named 'triton'", LIBRARY)
+    log = probe.replace("<module>", "_is_triton_available") + traceback("KeyError: 'a'")
+    assert fatal(log) == ["missing-key"]
+
+
+def test_a_worker_s_own_message_is_quoted_rather_than_the_report_of_it():
+    report = "UnboundLocalError: Caught UnboundLocalError in DataLoader worker process 0."
+    error = "UnboundLocalError: local variable 'image' referenced before assignment"
+    (finding,) = findings(traceback(report) + "Original " + traceback(error))
+    assert finding.text == error and "reads image before" in finding.cause
+
+
+@pytest.mark.parametrize(
+    "prefix", ["[default0]:", "[1,0]<stderr>:", "2024-07-26 16:07:35.024 ", "> ", "0: "]
+)
+@pytest.mark.parametrize(
+    ("error", "kind"), [("KeyError: 'a'", "missing-key"), ("KeyboardInterrupt", "told-to-stop")]
+)
+def test_a_launcher_s_prefix_on_every_line_changes_nothing(prefix, error, kind):
+    assert fatal("".join(prefix + line for line in traceback(error).splitlines(True))) == [kind]
+
+
+def test_a_traceback_that_is_logged_as_a_warning_ends_no_job():
+    lines = traceback("ValueError: the layer has no weights").splitlines(True)
+    assert fatal("".join(f"WARNING 02-12 18:07:09 [a.py:1] {line}" for line in lines)) == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "ConnectionRefusedError: [Errno 111] Connection refused",
+        "ConnectionError: HTTPConnectionPool(host='localhost', port=8097): Connection refused",
+    ],
+)
+def test_what_a_library_logged_did_not_end_a_job_that_the_scheduler_stopped(line):
+    error = traceback(line, LIBRARY)
+    stop = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 10:00 ***\n"
+    assert fatal(error.replace("<module>", "_send") + stop) == ["job-stopped"]
+    assert fatal(error + stop)[0] == "server-unreachable"

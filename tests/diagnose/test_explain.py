@@ -75,7 +75,7 @@ def found(text):
 @pytest.mark.parametrize(("kind", "line"), list(cases()))
 def test_a_wording_gives_its_kind_and_no_other(kind, line):
     signature = signatures.known()[kind]
-    frames = FRAMES[signature.origin] if signature.exceptions else "\n"
+    frames = FRAMES[signature.origin] if signature.exceptions or signature.refusals else "\n"
     assert found(f"{frames}\n{line}\ndone\n") == [(kind, 3)]
 
 

@@ -137,14 +137,17 @@ def _as_warning(finding: Finding, remark: str) -> Finding:
     return replace(finding, severity="warning", cause=f"{remark} {finding.cause}")
 
 
-def _finding(name: str, at: Line, verdict: str | None) -> Finding:
+def _finding(name: str, at: Line, verdict: str | None, remedy: str | None) -> Finding:
     cause, fix = details.advice(known()[name], at.text)
+    if remedy and fix == known()[name].fix:
+        fix = f'The message says: "{remedy}" Otherwise: {fix}'
     return Finding(name, known()[name].severity, at.line, at.text, verdict or cause, fix, at.where)
 
 
 def _rank(matches: Matches, job: Circumstances) -> Explanation:
     lines, causes = _apply_verdict(_apply_requirements(_in_context(matches.first), job), job)
-    seen = {*lines, *("own-error" for name in lines if known()[name].exceptions)}
+    raised = (name for name in lines if known()[name].exceptions or known()[name].refusals)
+    seen = {*lines, *("own-error" for _ in raised)}
     kept = {
         name: line
         for name, line in lines.items()
@@ -159,7 +162,7 @@ def _rank(matches: Matches, job: Circumstances) -> Explanation:
     ]
     warned = set(matches.warned)
     findings = [
-        _finding(name, at, causes.get(name))
+        _finding(name, at, causes.get(name), matches.remedies.get(at.line))
         for name, at in kept.items()
         if not (known()[name].symptom and _follows(name, roots, kept, matches))
     ]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from gpuimage.diagnose import details, messages, signatures
+from gpuimage.diagnose import details, messages, remedies, signatures
 from gpuimage.diagnose.matching import Matches, index
 from gpuimage.diagnose.sections import Line, Window
 
@@ -14,6 +14,10 @@ _DIAGNOSTIC = re.compile(
     rb"\.(?:cu|cuh|c|cc|cpp|cxx|h|hpp|inl)(?::\d+(?::\d+)?|\(\d+\)): error(?: #[\w-]+)?: (?!\(-)"
     rb"|error\[E\d{4}\]: "
 )
+_BELOW_CARET = re.compile(
+    rb".*CompilationError: at \d.*\n(?:(?!.*\^\r?\n).*\n){1,40}(?:.*[]:])? *\^\r?\n(.*\w.*)"
+)
+_REPR = re.compile(rb"(\wError)\([\"']")
 _BUILD_FAILED = {"extension-build-failed", "source-not-compiled"}
 # One failure of these kinds prints several lines, and the first may tell the least.
 _IN_PARTS = {"device-assert", "nccl-network", "request-refused", "checkpoint-mismatch"}
@@ -32,6 +36,8 @@ def look(tail: Window, matches: Matches) -> None:
     }
     if fatal.keys() & _BUILD_FAILED:
         _note_compiler(tail, matches)
+    if "kernel-compilation" in fatal:
+        _note_kernel(tail, matches)
     if "framework-bug" in fatal:
         _note_failed_check(matches)
     for name in fatal.keys() & _IN_PARTS:
@@ -39,12 +45,35 @@ def look(tail: Window, matches: Matches) -> None:
     is_minor = all(signatures.known()[name].is_survivable(at.text) for name, at in fatal.items())
     if is_minor and not (matches.last_error and matches.last_error.where):
         _note_last_lines(tail, matches)
+    _note_remedies(fatal, tail, matches)
+
+
+def _note_remedies(fatal: dict[str, Line], tail: Window, matches: Matches) -> None:
+    """The advice of a common kind suits many errors, and each one's message may be more precise."""
+    for name, at in fatal.items():
+        kind = signatures.known()[name]
+        if (kind.ordinary or kind.broad) and (text := remedies.in_message(tail.from_line(at.line))):
+            matches.remedies[at.line] = text
 
 
 def _note_compiler(tail: Window, matches: Matches) -> None:
     """A compiler's first error tells why a build failed, and the rest often follow from it."""
     if match := _DIAGNOSTIC.search(tail.text):
         matches.first["source-not-compiled"] = tail.quote(match.end())
+
+
+def _note_kernel(tail: Window, matches: Matches) -> None:
+    """Triton quotes a kernel's source, and gives its reason below the caret that ends it."""
+    first = matches.first["kernel-compilation"]
+    rest = tail.from_line(first.line)
+    if not (match := _BELOW_CARET.match(rest)):
+        return
+    line = replace(tail.quote(len(tail.text) - len(rest) + match.start(1)), where=first.where)
+    kinds = index().kinds(_REPR.sub(rb"\1: ", match[1]))
+    name = "package-version-mismatch" if "package-version-mismatch" in kinds else None
+    if not any(at.line == line.line for at in matches.first.values()):
+        matches.first.setdefault(name or "invalid-triton-kernel", line)
+        del matches.first["kernel-compilation"]
 
 
 def _note_failed_check(matches: Matches) -> None:
@@ -61,7 +90,7 @@ def _note_telling_line(name: str, tail: Window, matches: Matches) -> None:
     if first.line < tail.first_line or details.fitting(name, first.text):
         return
     others = {at.line for at in matches.first.values()}
-    rest = tail.text.split(b"\n", first.line - tail.first_line + 1)[-1]
+    rest = tail.from_line(first.line + 1)
     offset = len(tail.text) - len(rest)
     for text in rest.split(b"\n", _PARTS)[:_PARTS]:
         line = tail.quote(offset)

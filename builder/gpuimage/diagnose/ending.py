@@ -1,32 +1,21 @@
-"""Tell how a log ends: its last progress, its last error and the exception that ended it."""
+"""Tell how a log ends: its last error, and the exception that ended it."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 
-from gpuimage.diagnose import closer, exceptions, messages, signatures
-from gpuimage.diagnose.matching import Matches, index
-from gpuimage.diagnose.sections import MARGIN, Line, Window
+from gpuimage.diagnose import closer, details, exceptions, messages, signatures
+from gpuimage.diagnose.matching import Matches, index, is_source
+from gpuimage.diagnose.progress import WENT_ON, has_progress
+from gpuimage.diagnose.sections import Line, Window
 from gpuimage.diagnose.signatures import Signature
 from gpuimage.diagnose.tracebacks import REACH, Raised, Traceback
 
-_PROGRESS = re.compile(
-    rb"\d ?(it/s|s/it|m?s/step|batch/s|s/batch)|\" 200 ok"
-    rb"|(\b|_)(epoch|step|iter|iteration|loss|episode|accuracy)['\"]?[ :=\[]{1,4}\d"
-)
-# Lightning and Transformers print these when a training has run to its end.
-_FINISHED = (
-    b"`Trainer.fit` stopped: ",
-    b"{'train_runtime': ",
-    b"Training completed. Do not forget",
-)
-_WENT_ON = 20  # fewer lines of progress may come from other ranks, or from bars that close
+_BUFFER = 9000  # Python's 8 KiB, and the exception's own lines
 _PYTHON_WARNING = re.compile(rb"\.py:\d+: \w*Warning: ")
 _ERROR = re.compile(
     rb"[A-Za-z](Error|Exception)(: |:?\s*$)|\b(ERROR|FATAL)\b|what\(\):|(^|\d )(Aborted|Killed)\b"
     rb"|\b([Ee]rror|Exception|[Ff]atal) ?: (?!\s*[-+\d.]+(?![\d.]*:))"  # not a metric's value
-    rb"|(^|\) |\]: )KeyboardInterrupt|Traceback \(most recent"
+    rb"|(^|[]):>|\d] |[]>]:)KeyboardInterrupt|Traceback \(most recent"
     rb"|[')] panicked at |ERROR Run \w+ errored: "
 )
 # Reports of one word, too common to be phrases. They count only as the log's last error.
@@ -35,13 +24,16 @@ _WHOLE_LINES = {
     "MemoryError": "host-out-of-memory",
     "KeyboardInterrupt": "told-to-stop",
 }
-# The word may have its rank before it, and an interrupt the rest of a progress bar after it.
-_WORD = re.compile(r"^(?:\[rank\d+\]: |\(\w+ pid=\d+\) )?(KeyboardInterrupt|\w+$).*")
-_RAISE = re.compile(r"(^|\s)raise [\w.]+\(")
+# The word may have its rank before it, and an interrupt any prefix and the rest of a progress bar.
+_WORD = re.compile(
+    r"^(?:\[rank\d+\]: |\(\w+ pid=\d+\) |.*(?=KeyboardInterrupt:?$))?(KeyboardInterrupt|\w+$).*"
+)
+_WITHOUT_MESSAGE = re.compile(r"(^|\s)raise [\w.]+\(|: Caught \w+ in (replica|DataLoader|pin)")
 _OF_OTHER_TASKS = {"rank-stalled", "nccl-failed", "worker-died", "told-to-stop"}
 _PEER_CLOSED = re.compile(
     rb"BrokenPipeError|ConnectionResetError|EOFError$|http\.client\.RemoteDisc"
 )
+_CANCELLED = re.compile(rb"\*\*\* JOB \d+ ON \S+ CANCELLED")
 _OF_PROCESSES = {"killed", "bus-error", "told-to-stop"}
 _CLEAN_UP = 30  # the lines that may follow a traceback which the program printed before it ended
 _EPILOGUE = 60  # the lines, other than indented ones, that a scheduler may add below an error
@@ -57,27 +49,16 @@ _AFTERMATH = re.compile(
     rb"|DatasetGenerationError|An error occurred while generating the dataset|make.*\*\*\* \["
     rb"|Worker failed with error|Error in model execution|Capture cuda graph failed|loop has died"
     rb"|Engine core initialization failed|CheckpointException ranks|TaskFailedException"
-    rb"|CancelledError|ZMQError: Operation not supported|CellExecutionError"
+    rb"|CancelledError|ZMQError: Operation not supported|CellExecutionError|Error: Executor failed"
 )
 
 
-def progress(text: bytes) -> Iterator[int]:
-    """Yield where each line that reports progress starts, the last first."""
-    offset = len(text)
-    for line in reversed(text.lower().splitlines(keepends=True)):
-        offset -= len(line)
-        # wandb sums up the metrics of a run that crashed, too.
-        if _PROGRESS.search(line, 0, MARGIN) and b"wandb:" not in line:
-            yield offset
-
-
-def went_on(text: bytes) -> int | None:
-    """Return the offset before which the job has outlived its errors, if there is one."""
-    finished = max(map(text.rfind, _FINISHED))
-    offsets = list(islice(progress(text), _WENT_ON - 1, _WENT_ON))
-    if finished >= 0:
-        offsets.append(text.rfind(b"\n", 0, finished) + 1)
-    return max(offsets, default=None)
+def without_late_output(text: bytes) -> bytes:
+    """Cut off what follows a script's last exception, if that may be its own buffered output."""
+    raised = exceptions.last_raised(text, _is_consequence)
+    if not (raised and raised.traceback.script) or len(text) - raised.offset > _BUFFER:
+        return text
+    return text[: raised.offset] if has_progress(text[: raised.offset]) else text
 
 
 def last_warning(tail: Window) -> int:
@@ -93,7 +74,7 @@ def note_last_error(window: Window, offsets: list[int], matches: Matches) -> Non
         line = window.around(offset)
         if not _ERROR.search(line) or b"warning" in line.lower():
             continue
-        if index().kinds(line):
+        if index().kinds(line) or is_source(line.lower()):
             continue
         if not _AFTERMATH.search(line):
             matches.last_error = window.quote(offset)
@@ -124,7 +105,7 @@ def note_end(tail: Window, matches: Matches) -> None:
             matches.first.setdefault(name, tail.quote(report[0]))
             matches.last_error = None
     _name_last_error(tail, matches)
-    if raised and matches.last_error and not has_cause(matches):
+    if raised and matches.last_error and not has_cause(matches, matches.last_error):
         _note_origin(raised, tail, matches)
     closer.look(tail, matches)
 
@@ -139,7 +120,10 @@ def _fails_later(interrupt: Line, matches: Matches) -> bool:
 
 
 def _note_origin(raised: Raised, tail: Window, matches: Matches) -> None:
-    """An exception that is not recognised may only pass on the one that it was raised from."""
+    """An exception that is not recognised may only pass on the one that it was raised from.
+
+    Failing that, a package's own check says in its message what is wrong.
+    """
     if not _ended_job(raised.traceback, tail.text[raised.offset :].partition(b"\n")[2], tail):
         return
     for each in exceptions.origins(tail.text, raised):
@@ -149,12 +133,15 @@ def _note_origin(raised: Raised, tail: Window, matches: Matches) -> None:
         if name := (named and named[0]) or (kind and kind.id):
             matches.first[name], matches.last_error = error, None
             return
+    if kind := exceptions.refusal(raised):
+        error = replace(tail.quote(raised.offset), where=raised.traceback.place)
+        matches.first[kind.id], matches.last_error = error, None
 
 
 def _note_kill(kill: Line, tail: Window, matches: Matches) -> None:
     """A server may log an exception and then kill its own processes, as SGLang does."""
     raised = exceptions.last_raised(tail.text, _is_consequence)
-    if raised and not _has_progress(tail.text[raised.offset :]):
+    if raised and not has_progress(tail.text[raised.offset :]):
         distance = kill.line - tail.quote(raised.offset).line
         if 0 < distance <= _CLEAN_UP:
             _note_raised(raised, tail, matches)
@@ -168,9 +155,9 @@ def _name_last_error(tail: Window, matches: Matches) -> None:
     """Examine the last error more closely than the scan can, unless an earlier one is known."""
     has_fatal = any(signatures.known()[name].severity == "fatal" for name in matches.first)
     last = matches.last_error or (None if has_fatal else matches.last_aftermath)
-    if not last or last.line < tail.first_line or has_cause(matches):
+    if not last or last.line < tail.first_line or has_cause(matches, last):
         return
-    rest = tail.text.split(b"\n", last.line - tail.first_line)[-1]
+    rest = tail.from_line(last.line)
     traceback, below = tail.traceback(len(tail.text) - len(rest)), rest.partition(b"\n")[2]
     if not _ended_job(traceback, below, tail):
         return
@@ -182,28 +169,41 @@ def _name_last_error(tail: Window, matches: Matches) -> None:
         del matches.warned[found[0]]
 
 
-def has_cause(matches: Matches) -> bool:
+def has_cause(matches: Matches, error: Line | None = None) -> bool:
+    """Return whether a cause is known. What the other tasks suffered after `error` is none."""
     names = matches.first.keys() - matches.warned.keys() - {"cause-elsewhere"}
+    if error:
+        names -= {name for name in names & _OF_OTHER_TASKS if matches.first[name].line > error.line}
     kinds = (signatures.known()[name] for name in names)
     return any(each.severity == "fatal" and not (each.external or each.leads_to) for each in kinds)
 
 
 def _ended_job(traceback: Traceback | None, below: bytes, tail: Window) -> bool:
-    if traceback and traceback.is_ignored:
+    if traceback and (traceback.is_ignored or _is_cancelled_later(traceback, below)):
         return False
     if _AFTERMATH.search(below, 0, REACH):
         return True
     if traceback and traceback.is_caught and not traceback.place:
         # A library logged it. That is the end only of a job which did no work, and then stopped.
-        return len(below.strip().splitlines()) <= _LAST_WORDS and not _has_progress(tail.text)
+        return len(below.strip().splitlines()) <= _LAST_WORDS and not has_progress(tail.text)
     output = [each for each in below.splitlines() if each[:1].strip() and b"wandb:" not in each]
-    return len(output) <= (_EPILOGUE if traceback else _WENT_ON) and not _has_progress(below)
+    return len(output) <= (_EPILOGUE if traceback else WENT_ON) and not has_progress(below)
+
+
+def _is_cancelled_later(traceback: Traceback, below: bytes) -> bool:
+    """Return whether a library logged it, in a job that lived until Slurm stopped it."""
+    return traceback.is_caught and not traceback.place and bool(_CANCELLED.search(below))
 
 
 def _note_raised(raised: Raised, tail: Window, matches: Matches) -> None:
     error = replace(tail.quote(raised.offset), where=raised.traceback.place)
     known = index().kinds(tail.around(raised.offset))
-    if raised.traceback.is_caught and _goes_on(tail.text[raised.offset :]):
+    rest = tail.text[raised.offset :]
+    if _is_cancelled_later(raised.traceback, rest):
+        matches.warned.update(
+            n for n in known & matches.first.keys() if signatures.known()[n].symptom
+        )
+    elif raised.traceback.is_caught and _goes_on(rest):
         for name in known:
             if signatures.known()[name].ordinary and name in matches.first:
                 matches.warned[name] += 1
@@ -218,10 +218,17 @@ def _note_raised(raised: Raised, tail: Window, matches: Matches) -> None:
     elif not known:
         matches.last_error = error
     for name in known & matches.first.keys():
-        if _RAISE.search(matches.first[name].text):  # the statement tells less than its message
+        if _tells_less(name, matches.first[name], error):
             matches.first[name] = error
     _note_earlier_runs(raised, known, tail, matches)
     _note_handled(raised, known, tail, matches)
+
+
+def _tells_less(name: str, first: Line, error: Line) -> bool:
+    """A `raise` statement and a worker's report lack the message, and a wrapper may add to it."""
+    if _WITHOUT_MESSAGE.search(first.text):
+        return True
+    return bool(details.fitting(name, error.text)) and not details.fitting(name, first.text)
 
 
 def _kind(raised: Raised, error: Line, tail: Window, matches: Matches) -> Signature | None:
@@ -234,7 +241,7 @@ def _kind(raised: Raised, error: Line, tail: Window, matches: Matches) -> Signat
     is_precise = named and not signatures.known()[named[0]].broad
     if kind and kind.own_check:
         return signatures.known()[named[0]] if named and is_precise else kind
-    if not (is_precise or has_cause(matches)) and _ended_job(raised.traceback, below, tail):
+    if not (is_precise or has_cause(matches, error)) and _ended_job(raised.traceback, below, tail):
         return exceptions.by_frame(raised.traceback, raised.exception) or (None if named else kind)
     return None if is_precise else kind
 
@@ -284,8 +291,4 @@ def _goes_on(text: bytes) -> bool:
     lines = [each for each in text.splitlines()[1:] if each.strip() and b"wandb:" not in each]
     if any(map(_AFTERMATH.search, lines[:_CLEAN_UP])):
         return False
-    return len(lines) > _CLEAN_UP or _has_progress(text)
-
-
-def _has_progress(text: bytes) -> bool:
-    return len(list(islice(progress(text), 3))) == 3
+    return len(lines) > _CLEAN_UP or has_progress(text)

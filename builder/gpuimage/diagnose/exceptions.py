@@ -69,6 +69,14 @@ def kind(raised: Raised) -> Signature | None:
     return None
 
 
+def refusal(raised: Raised) -> Signature | None:
+    """Return the kind for a check in a package or in compiled code, if it gives its reason."""
+    traceback = raised.traceback
+    if traceback.is_deliberate and not traceback.is_in_package:
+        return None
+    return _longest("raise " * traceback.is_deliberate + raised.exception, attrgetter("refusals"))
+
+
 def by_frame(traceback: Traceback, exception: str) -> Signature | None:
     """Return the kind that the library's function shows, in which the exception was raised."""
     texts = (f"{frame}: {exception}" for frame in traceback.raised_in)

@@ -39,6 +39,8 @@ class Matches:
     """The program that each first match ended, where a traceback shows it."""
     uncaught: set[str] = field(default_factory=set)
     """The signatures whose first match ended a process."""
+    remedies: dict[int, str] = field(default_factory=dict)
+    """What an error's own message says to do, by the number of its line."""
     last_error: Line | None = None
     """The last line that reads as an error, and matches no signature."""
     last_aftermath: Line | None = None
@@ -98,7 +100,11 @@ class _Index:
 index = cache(_Index)
 
 
+def is_source(line: bytes) -> bool:
+    return bool(_SOURCE.search(line))
+
+
 def counts(signature: Signature, phrase: Phrase, line: bytes) -> bool:
-    if not phrase.is_in(line) or _SOURCE.search(line):
+    if not phrase.is_in(line) or is_source(line):
         return False
     return not any(each.is_in(line) for each in signature.unless)

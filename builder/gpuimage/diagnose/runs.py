@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from gpuimage.diagnose import signatures
-from gpuimage.diagnose.ending import progress
 from gpuimage.diagnose.matching import Matches
+from gpuimage.diagnose.progress import progress
 
 HEAD = 4096
 """The bytes at the start of a log that show how its runs begin."""

@@ -1,16 +1,24 @@
 """Find the signatures in a log of any size, whatever its bytes and the length of its lines."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
 
 from gpuimage.diagnose import ending, interleaving, runs
 from gpuimage.diagnose.matching import ERROR_WORDS, Matches, counts, index
+from gpuimage.diagnose.progress import progress, went_on
 from gpuimage.diagnose.sections import Window, windows
 from gpuimage.diagnose.signatures import Phrase, Signature
 from gpuimage.diagnose.tracebacks import REACH
 
 _TAIL = 1 << 19  # the bytes at the end of a log in which progress is looked for
+# What a program adds to an error that it has caught.
+_GOES_ON = re.compile(
+    rb"[.,;!-] (?:falling back|retrying|skipping|ignoring|ignored|continuing|proceeding|accepting"
+    rb"|(?:starting|training) from scratch|(?:using|will use) [^.]{1,60} instead)\b"
+    rb"|failed to import triton kernels|could not load the custom kernel"
+)
 
 
 def scan(blocks: Iterable[bytes]) -> Matches:
@@ -21,16 +29,16 @@ def scan(blocks: Iterable[bytes]) -> Matches:
     if not ending.has_cause(matches) and interleaving.mended(tail.text) != tail.text:
         mended = _from(0, tail)
         matches = mended if ending.has_cause(mended) else matches
-    if (offset := next(ending.progress(tail.text), None)) is not None:
+    if (offset := next(progress(tail.text), None)) is not None:
         matches.last_progress = tail.quote(offset).line
     last_run, failed_run = runs.starts(first.text[: runs.HEAD], tail.text)
     matches.last_run = tail.quote(last_run).line if last_run else 0
-    went_on = ending.went_on(tail.text)
-    run = _from(failed_run, tail) if failed_run > (went_on or 0) else None
+    outlived = went_on(tail.text if last_run else ending.without_late_output(tail.text))
+    run = _from(failed_run, tail) if failed_run > (outlived or 0) else None
     if run and runs.failed_by_itself(run, tail.text, failed_run):
         matches.ending = run
-    elif went_on is not None:
-        matches.ending = _from(went_on, tail)
+    elif outlived is not None:
+        matches.ending = _from(outlived, tail)
     return matches
 
 
@@ -71,6 +79,8 @@ def _search(sections: Iterable[Window]) -> tuple[Matches, Window]:
 
 def _note(kind: Signature, is_outlived: bool, window: Window, at: int, matches: Matches) -> None:
     traceback = None if is_outlived or kind.severity != "fatal" else window.traceback(at)
+    if kind.severity == "fatal" and not (traceback or kind.mismatch or kind.external):
+        is_outlived = is_outlived or _says_it_goes_on(window.around(at).lower())
     if is_outlived or (traceback and traceback.is_ignored):
         if kind.id not in matches.first:
             matches.first[kind.id] = window.quote(at)
@@ -83,6 +93,10 @@ def _note(kind: Signature, is_outlived: bool, window: Window, at: int, matches: 
             matches.uncaught.add(kind.id)
         if traceback and traceback.script:
             matches.scripts[kind.id] = traceback.script
+
+
+def _says_it_goes_on(line: bytes) -> bool:
+    return bool(_GOES_ON.search(line)) and b"cpu" not in line
 
 
 def _is_outlived(signature: Signature, phrase: Phrase, line: bytes) -> bool:

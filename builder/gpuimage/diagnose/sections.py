@@ -44,6 +44,11 @@ class Window:
         text = self.around(offset, before, QUOTED - before).decode(errors="replace").strip()
         return Line(self.first_line + self.text.count(b"\n", 0, offset), text)
 
+    def from_line(self, number: int) -> bytes:
+        """Return the text from that line on, or nothing if it lies before this section."""
+        skipped = number - self.first_line
+        return self.text.split(b"\n", skipped)[-1] if skipped >= 0 else b""
+
     def traceback(self, offset: int) -> Traceback | None:
         """Return the traceback that the line at `offset` ends."""
         before = self.text[max(self.start, offset - tracebacks.REACH) : offset]

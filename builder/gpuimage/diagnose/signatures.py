@@ -85,6 +85,7 @@ class Signature:
     last_lines: tuple[Phrase, ...]
     assertions: tuple[Phrase, ...]
     raised_in: tuple[Phrase, ...]
+    refusals: tuple[Phrase, ...]
     unless: tuple[Phrase, ...]
     survivable: tuple[Phrase, ...]
     yields_to: tuple[str, ...]
@@ -133,6 +134,7 @@ def _signature(name: str, **table: Any) -> Signature:
         last_lines=_phrases(table.pop("last_lines", ())),
         assertions=_phrases(table.pop("assertions", ())),
         raised_in=_phrases(table.pop("raised_in", ())),
+        refusals=_phrases(table.pop("refusals", ())),
         unless=_phrases(table.pop("unless", ())),
         survivable=_phrases(table.pop("survivable", ())),
         yields_to=tuple(table.pop("yields_to", ())),

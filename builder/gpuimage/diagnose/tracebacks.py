@@ -19,12 +19,15 @@ _FRAMES = (
 )
 _ARROW = re.compile(r"^-*> *(\d{1,9}) ")  # IPython's mark on the line that ran
 _WRAPPED = re.compile(r"(?<=\S) │\r?\n│ (?=\S)".encode())  # Rich folds a long path into its box
+# Where a line's own text may start: after a launcher's or a logger's prefix, or a time.
+_START = r"(?:^|(?<=[]:)|>-] )|(?<=[]>]:)|(?<=\])|(?<=\d[\dZ] )|(?<=ERROR ))"
 _EXCEPTION = re.compile(
-    r"(?:^|(?<=[]:)|-] )|(?<=\])|(?<=\dZ )|(?<=ERROR ))(?:[a-z_]\w*\.)*"
+    _START + r"(?:[a-z_]\w*\.)*"
     r"(?:(?:_?[A-Z]\w*)?(?:Error|Exception)|StopIteration|BdbQuit|KeyboardInterrupt)(?:: .*|:?$)"
     r"|(?<=  )[A-Z]\w*Error: .*"  # TensorFlow and pytest indent it
     r"|(?:^|(?<=\]: ))(?:[a-z_]\w*\.)+(?:error|[A-Z][a-z]\w*)(?:: .*|$)"  # such as queue.Empty
 )
+_WARNED = re.compile(rb"\bWARNING\b.*(?:Error|Exception)")
 _CANDIDATE = re.compile(
     rb"(?:Error|Exception|StopIteration|BdbQuit|\.error|\.[A-Z][A-Za-z]{1,40})(?::|\r?$)",
     re.MULTILINE,
@@ -32,6 +35,7 @@ _CANDIDATE = re.compile(
 _HEADING = re.compile(r"Traceback \(most recent call last\)")
 _CHAIN = re.compile(r"During handling of the above exception|The above exception was the direct")
 _IGNORED = re.compile(r"Exception ignored |Error in atexit|--- Logging error ---")
+_LAST_WORDS = re.compile(r"Error executing job with overrides")  # Hydra prints it, and exits
 _RANK = re.compile(r"\[rank\d+\]|\bpid=\d+|^ *\d+: ")
 _RAISE = re.compile(r"(?:^|\s)raise (?:\w+\.)*[A-Z]\w*(?:\(|$)")
 _IMPORT = re.compile(r"\bimport\b|importlib")
@@ -95,8 +99,8 @@ class Traceback:
     is_caught: bool
     """The program printed it. It may have ended for it all the same."""
     is_ignored: bool
-    """Python went on: it is from a destructor, a clean-up, `logging`, a thread of wandb, or a
-    package that logged it while it was imported."""
+    """Python went on: it is from a destructor, a clean-up, `logging`, a thread of wandb, a test
+    for an optional package, or a package that logged it as a warning or while it was imported."""
     is_chained: bool
     """It was raised while the exception above it was handled."""
 
@@ -159,6 +163,7 @@ def above(text: bytes, line: bytes) -> Traceback | None:
         return None
     top = frames[-1]
     preamble = since if has_heading else []
+    is_last_words = any(map(_LAST_WORDS.search, preamble))
     depth = next((n for n, frame in enumerate(frames) if frame.is_own), len(frames))
     packages = [frame.package for frame in frames[:depth] if frame.package]
     inner = next((n for n, frame in enumerate(frames[:depth], 1) if frame.package), depth)
@@ -177,9 +182,10 @@ def above(text: bytes, line: bytes) -> Traceback | None:
             for frame, up in pairwise(frames[: depth + 1])
         ),
         is_deliberate=bool(_RAISE.search(frames[0].source)),
-        is_caught=has_heading and top.function not in _OUTERMOST,
+        is_caught=has_heading and top.function not in _OUTERMOST and not is_last_words,
         is_ignored=any(map(_IGNORED.search, preamble[:2]))
-        or (has_heading and top.function in _OPTIONAL)
+        or bool(_WARNED.search(line))
+        or (has_heading and (top.function in _OPTIONAL or top.function.endswith("_available")))
         or (bool(top.package) and top.function == "<module>" and _is_logged(line, preamble))
         or frames[0].file.endswith("/resource_tracker.py")
         or (top.function == "_bootstrap_inner" and not place and "wandb" in packages),
