@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from gpuimage.compat import binaries, conflicts, models, survey
+from gpuimage.compat import binaries, models, runtimes, survey
 from gpuimage.compat.binaries import Scan
 from gpuimage.compat.verdict import judge
 from gpuimage.convert import environment
@@ -196,7 +196,7 @@ def test_a_wheel_from_a_release_page_needs_its_glibc(env, linked, torch, monkeyp
     files = {"flash_attn_2_cuda.so": linked(uses=["getrandom"], cuda=124)}
     env.pip("flash-attn", "2.8.2", files, tag="linux_x86_64")
     assert limits(env) == {}
-    monkeypatch.setattr(conflicts, "glibc", lambda: "2.17")
+    monkeypatch.setattr(runtimes, "glibc", lambda: "2.17")
     assert "glibc 2.25 (this machine has 2.17)" in limits(env)["flash-attn (glibc)"]
     root = env.prefix.parents[1]  # an image has a glibc of its own
     assert not binaries.scan(root, list(parts.walk(root))).conflicts

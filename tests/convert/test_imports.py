@@ -4,7 +4,7 @@ import pytest
 
 from gpuimage.compat import models
 from gpuimage.compat.verdict import judge
-from gpuimage.convert import environment
+from gpuimage.convert import environment, search_paths
 from support.binaries import Environment, fatbin, library, write
 
 PROVIDER = '''"""def gone():
@@ -31,6 +31,7 @@ TORCH_NAMES = ("functional.py", "_C/__init__.pyi", "_C/_VariableFunctions.pyi")
 @pytest.fixture
 def env(tmp_path, monkeypatch):
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
+    monkeypatch.setattr(search_paths, "LINKER_CACHE", tmp_path / "none")
     return Environment(tmp_path / "venv")
 
 
@@ -113,6 +114,76 @@ def test_jax_says_which_deprecated_names_still_work(env, name, works):
     )
     install(env, f"import base\ny = base.{name}", provider)
     assert list(limits(env)) == ([] if works else ["user (import)"])
+
+
+NUMPY = {
+    "numpy/__init__.py": '    _type_info = [\n        ("object", ""),\n'
+    '        ("float", _specific_msg.format("float64")),\n        ("bool8", bool_, "np.bool_")]\n',
+    "numpy/_expired_attrs_2_0.py": '__expired_attributes__ = {\n    "NINF": "Use -inf",\n}\n',
+}
+OLD_MESSAGES = (
+    "from google.protobuf import descriptor as _descriptor\n_descriptor.FieldDescriptor()\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "works"),
+    [("object", False), ("float", False), ("NINF", False), ("bool8", True), ("float64", True)],
+)
+def test_numpy_says_which_names_it_has_dropped(env, name, works):
+    install(env, f"import numpy as np\ny = np.{name}")
+    env.pip("numpy", "2.1.3", NUMPY)
+    assert list(limits(env)) == ([] if works else ["user (import)"])
+
+
+def test_late_setuptools_has_no_pkg_resources(env):
+    install(env, "from pkg_resources import packaging")
+    env.pip("setuptools", "82", {"setuptools/__init__.py": ""})
+    assert "the installed setuptools omits" in limits(env)["user (import)"]
+    env.pip("setuptools", "80", {"pkg_resources/__init__.py": "import packaging\n"})
+    assert not limits(env)
+
+
+@pytest.mark.parametrize(
+    ("first", "fails"), [("", True), ('env["PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"] = 1\n', False)]
+)
+def test_protobuf_4_refuses_what_an_early_protoc_wrote(env, first, fails):
+    install(env, f"{first}from . import graph_pb2")
+    write(env.site, {"user/graph_pb2.py": OLD_MESSAGES})
+    assert not limits(env)
+    env.pip("protobuf", "4.25", {"google/_upb/_message.abi3.so": library()})
+    assert ("protobuf 3.20 or older" in limits(env).get("user (import)", "")) == fails
+
+
+def test_early_tensorflow_stops_at_a_later_numpy(env):
+    files = {f"tensorflow/{each}__init__.py": "" for each in ("", "python/", "python/framework/")}
+    files["tensorflow/python/framework/dtypes.py"] = "import numpy as np\nT = {np.object: 1}\n"
+    env.pip("tensorflow", "2.5.0", files | {"tensorflow/python/core.so": library("sm80")})
+
+    def lacking():
+        return {each.name: each.lacks for each in environment.read(env.prefix).code if each.lacks}
+
+    assert not lacking()
+    env.pip("numpy", "1.24.4", NUMPY)
+    assert lacking()["tensorflow (import)"][0].startswith("numpy.object,")
+
+
+@pytest.mark.parametrize(
+    ("run_path", "builtins", "source", "works"),
+    [
+        (None, "13.0", "", False),  # pytorch/TensorRT#3893
+        ("$ORIGIN", "12.9", "", False),  # as in pytorch/pytorch#58101
+        ("$ORIGIN", "13.0", "", True),
+        (None, "13.0", "preload('libnvrtc-builtins.so.*')", True),
+    ],
+)
+def test_nvrtc_must_reach_its_builtins(env, run_path, builtins, source, works):
+    env.torch(cuda="13.0")
+    write(env.site, {"torch/__init__.py": source})
+    nvrtc = library(data=b"Cuda compilation tools, release 13.0", run_path=run_path)
+    files = {"libnvrtc.so.13": nvrtc, f"libnvrtc-builtins.so.{builtins}": library()}
+    env.pip("nvidia-cuda-nvrtc", "13.0.48", {f"nvidia/cu13/lib/{k}": v for k, v in files.items()})
+    assert list(limits(env)) == ([] if works else ["torch (NVRTC)"])
 
 
 def test_a_package_in_a_namespace_is_read(env):

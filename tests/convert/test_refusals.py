@@ -15,7 +15,7 @@ WHEELS = {f"nvidia/all/lib/lib{each}" for each in (*OPENED, "cudnn.so.8")}
 @pytest.fixture
 def env(tmp_path, monkeypatch):
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
-    monkeypatch.setattr(search_paths, "_LINKER_CACHE", tmp_path / "none")
+    monkeypatch.setattr(search_paths, "LINKER_CACHE", tmp_path / "none")
     monkeypatch.setattr(libdevice, "SYSTEM", tmp_path)
     return Environment(tmp_path / "image/env")
 

@@ -19,7 +19,7 @@ from support.cli import need
 def env(tmp_path, monkeypatch):
     for name in ("LD_LIBRARY_PATH", "CPATH", "C_INCLUDE_PATH"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(search_paths, "_LINKER_CACHE", tmp_path / "none")
+    monkeypatch.setattr(search_paths, "LINKER_CACHE", tmp_path / "none")
     return Environment(tmp_path / "image/env")
 
 

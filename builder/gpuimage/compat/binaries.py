@@ -13,6 +13,7 @@ from gpuimage.compat.elf import DamagedFile, Elf
 from gpuimage.compat.fatbin import TargetCounts
 from gpuimage.compat.places import Place
 from gpuimage.compat.plugins import Plugin
+from gpuimage.compat.runtimes import Runtimes
 
 LIBRARY = re.compile(r"\.so(\.[0-9.]+)?$")
 
@@ -146,7 +147,9 @@ def relate(
     for owner in packages:
         if owner.name not in with_kernels and owner.name.isprintable():
             found.plugins |= _plugins(owner, libraries, is_live=is_live)
-    found.conflicts = dict(conflicts.find(root, packages, with_kernels, is_live=is_live))
+    found.conflicts = dict(conflicts.find(root, packages, with_kernels))
+    kernels = {name for name, binary in found.binaries.items() if binary.code.targets}
+    found.conflicts.update(Runtimes(root, readable, is_live=is_live).refusals(packages, kernels))
 
 
 def add(found: Scan, root: Path, name: str, *, always: bool = False) -> None:

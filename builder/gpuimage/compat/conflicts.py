@@ -1,19 +1,18 @@
 """GPU packages that what is installed around them breaks, by pip's records and their own files."""
 
-import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from packaging.requirements import Requirement
 from packaging.specifiers import Specifier
 
-from gpuimage.compat.elf import DamagedFile, Elf, Span
+from gpuimage.compat.elf import Elf, Span, read_or
 from gpuimage.compat.needs import normalised
 from gpuimage.compat.owners import TOOLKIT_PACKAGES, Owner
 from gpuimage.compat.places import Place
-from gpuimage.compat.versions import at_least, major, numbers
+from gpuimage.compat.versions import major, numbers
 
 _GPU_BUILD = re.compile(r".*-(gpu|cu\d+|cuda\d+x?)")
 _CUDNN = re.compile(r"nvidia-cudnn-cu\d+")
@@ -26,9 +25,9 @@ _LARGEST_CONSTANTS = 1 << 25
 
 
 def find(
-    root: Place, owners: Sequence[Owner], with_kernels: Collection[str], *, is_live: bool
+    root: Place, owners: Sequence[Owner], with_kernels: Collection[str]
 ) -> Iterator[tuple[str, str]]:
-    """Yield `PACKAGE (CAUSE)` and what the package lacks. Only a live tree has this glibc."""
+    """Yield `PACKAGE (CAUSE)` and what the package lacks."""
     sites: dict[str, list[Owner]] = defaultdict(list)
     for owner in owners:
         if owner.version and (owner.name + owner.version).isprintable():
@@ -43,8 +42,9 @@ def find(
         for wheel in users:
             yield from _broken_requirements(wheel, versions, own)
             yield from _for_numpy_1(root, wheel, versions.get("numpy", ()))
-            if is_live:
-                yield from _for_later_glibc(root, wheel)
+        for wheel in wheels if users else ():
+            if wheel.name == "numba":  # importing it enforces the bounds (its __init__.py in 0.60)
+                yield from _broken_requirements(wheel, versions, ["numpy"])
 
 
 def may_concern(name: str) -> bool:
@@ -122,37 +122,11 @@ def _for_numpy_1(root: Place, wheel: Owner, numpy: Sequence[str]) -> Iterator[tu
 
     if numpy and all(major(each) >= 2 for each in numpy):
         modules = filter(_MODULE.search, wheel.libraries)
-        if any(_holds(root / each, knows_only_1) for each in modules):
+        if any(read_or(root / each, knows_only_1, False) for each in modules):
             yield (
                 f"{wheel.name} (numpy)",
                 f"NumPy 1, for which it was built ({numpy[0]} is installed)",
             )
-
-
-def _for_later_glibc(root: Place, wheel: Owner) -> Iterator[tuple[str, str]]:
-    """A manylinux tag keeps pip from installing these. Wheels from a release page have none."""
-    if not wheel.is_local_build or not (own := glibc()):
-        return
-    for path in wheel.files:
-        with suppress(OSError, DamagedFile), (root / path).open("rb") as file:
-            named = elf.required_versions() if (elf := Elf.open(file)) else ()
-            wanted = [each[6:] for each in named if re.fullmatch(r"GLIBC_[0-9.]{1,12}", each)]
-            if not at_least(own, newest := max(wanted, key=numbers, default=own)):
-                yield f"{wheel.name} (glibc)", f"glibc {newest} (this machine has {own})"
-
-
-def glibc() -> str | None:
-    with suppress(OSError, ValueError):
-        return (os.confstr("CS_GNU_LIBC_VERSION") or "").partition(" ")[2] or None
-    return None
-
-
-def _holds(path: Place, test: Callable[[Elf], bool]) -> bool:
-    with suppress(OSError, DamagedFile):
-        if _size(path):
-            with path.open("rb") as file:
-                return bool((elf := Elf.open(file)) and test(elf))
-    return False
 
 
 def _size(path: Place) -> int:

@@ -3,12 +3,17 @@
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import takewhile
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from elftools.construct import ConstructError
 from elftools.elf.structs import ELFStructs
+
+from gpuimage.compat.places import Place
+
+_T = TypeVar("_T")
 
 MAGIC = b"\x7fELF"
 
@@ -190,6 +195,15 @@ class Elf:
         if min(span) < 0 or span.start + span.size > self.whole.size:
             raise DamagedFile("it is shorter than its headers say")
         return span
+
+
+def read_or(path: Place, read: Callable[[Elf], _T], default: _T) -> _T:
+    """Read something from a file, or pass over one that cannot be read: a scan reports those."""
+    with suppress(OSError, DamagedFile):
+        if path.is_file():
+            with path.open("rb") as file:
+                return read(elf) if (elf := Elf.open(file)) else default
+    return default
 
 
 def _parse(layout: Any, content: bytes) -> Any:

@@ -9,7 +9,7 @@ from functools import cache
 from typing import TypeVar
 
 from gpuimage.compat import facts
-from gpuimage.compat.elf import DamagedFile, Elf, Span
+from gpuimage.compat.elf import Elf, Span, read_or
 from gpuimage.compat.places import Place
 from gpuimage.compat.versions import numbers
 
@@ -174,12 +174,7 @@ class Libraries:
         return self._read(path, read, frozenset())
 
     def _read(self, path: str, read: Callable[[Elf], _T], default: _T) -> _T:
-        """Pass over a file that cannot be read: the scan reports those."""
-        with suppress(OSError, DamagedFile):
-            if (self._root / path).is_file():
-                with (self._root / path).open("rb") as file:
-                    return read(elf) if (elf := Elf.open(file)) else default
-        return default
+        return read_or(self._root / path, read, default)
 
 
 def _has_symbols(elf: Elf) -> bool:

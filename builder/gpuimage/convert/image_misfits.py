@@ -14,6 +14,7 @@ from gpuimage.convert.image_files import ImageFiles
 from gpuimage.convert.modules import Modules
 
 _SITE = re.compile(r"(?:.*?/)?lib(?:64)?/python3[.\dt]*/(?:site|dist)-packages(?=/)")
+_DEBIAN = "usr/lib/python3/dist-packages"
 _TORCH = re.compile(r"-packages/torch-(\d[^-+/]*)[^/]*\.(?:dist|egg)-info$")
 
 
@@ -33,7 +34,8 @@ class Misfits:
                 sites[site[0]].append(name)
         records = [name for name in self._names if "conda-meta/" in name]
         for directory, names in sites.items():
-            modules = Modules(self._files.root, [directory])
+            below = [_DEBIAN] if directory.startswith("usr/") and "/dist-" in directory else []
+            modules = Modules(self._files.root, [directory, *below])
             yield from imports.unmet(modules, [*records, *names], self._scan)
             self.looked_for |= modules.looked_for
 

@@ -1,7 +1,8 @@
 """Find GPU packages whose import would fail on a name that another package's release lacks.
 
 Only statements that always run are followed, and nothing is run. Sources: the wheels behind
-Luoyadan/CRB-active-3Ddet#7, Qiskit/qiskit-aer#2336 and unslothai/unsloth#3025.
+Luoyadan/CRB-active-3Ddet#7, Qiskit/qiskit-aer#2336 and unslothai/unsloth#3025, and that
+of TensorFlow 2.5.0 beside NumPy 1.24 and protobuf 4.
 """
 
 import ast
@@ -23,6 +24,12 @@ _TOP = re.compile(
     r"-packages/(?!(?:test|example|doc|script|tool|benchmark)s?/)(\w+(?:/\w+)?)/__init__\.py$"
 )
 _TOO_LARGE = ("torch", "torchgen", "functorch", "tensorflow")
+_OF_TENSORFLOW = (
+    "tensorflow.python.framework.dtypes",
+    "tensorflow.core.framework.tensor_shape_pb2",
+)
+"""Two modules that it always imports, and where a later NumPy or protobuf stops it."""
+_PROTOBUF = "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"
 
 _Use = tuple[str, bool]
 """A dotted name, and whether a statement imports it or only reads it as an attribute."""
@@ -32,15 +39,22 @@ def unmet(modules: Modules, names: Sequence[str], scan: Scan) -> Iterator[GpuCod
     """Yield a part for each package that fails."""
     packages = _gpu_packages(modules.root, names, scan)
     waiting, seen = deque(sorted(packages)), set(packages)
+    if any(b.code.targets and part_name(p) == "tensorflow" for p, b in scan.binaries.items()):
+        waiting.extendleft(_OF_TENSORFLOW)
     read: list[Place] = []
     lacking: dict[str, list[str]] = {}
     while waiting and len(read) < _MOST_MODULES:
         dotted = waiting.popleft()
-        if not (owner := _owner(packages, dotted)) or not (module := modules.find(dotted)):
+        owner = "tensorflow" if dotted in _OF_TENSORFLOW else _owner(packages, dotted)
+        if not owner or not (module := modules.find(dotted)):
             continue
         read.append(module.place)
+        if module.is_for_protobuf_3 and modules.find("google._upb"):
+            lacking.setdefault(owner, []).append(_PROTOBUF)
         for name, is_import in _uses(dotted, module):
-            if name.partition(".")[0] in sys.stdlib_module_names:
+            if (
+                top := name.partition(".")[0]
+            ) in sys.stdlib_module_names or top == owner == "tensorflow":
                 continue
             supplier = _owner(packages, name)
             if supplier != owner and (gap := _gap(modules, name, is_import)):
@@ -52,8 +66,14 @@ def unmet(modules: Modules, names: Sequence[str], scan: Scan) -> Iterator[GpuCod
     sources = list(map(owners.read_text, read)) if lacking else []
     for owner, gaps in sorted(lacking.items()):
         if gap := next((each for each in gaps if not _is_supplied(each, sources)), None):
-            why = f"{gap}, which importing it needs and the installed {gap.partition('.')[0]} omits"
-            yield GpuCode(f"{owner} (import)", (), optional=True, lacks=(why,))
+            yield GpuCode(f"{owner} (import)", (), optional=True, lacks=(_described(gap),))
+
+
+def _described(gap: str) -> str:
+    if gap == _PROTOBUF:
+        return f"protobuf 3.20 or older, for which it was generated, or {gap}=python"
+    supplier = "setuptools" if gap == "pkg_resources" else gap.partition(".")[0]
+    return f"{gap}, which importing it needs and the installed {supplier} omits"
 
 
 def _gpu_packages(root: Place, names: Sequence[str], scan: Scan) -> dict[str, str]:
@@ -122,6 +142,8 @@ def _attributes(expression: ast.AST, aliases: Mapping[str, str]) -> Iterator[str
 
 def _gap(modules: Modules, name: str, is_import: bool) -> str | None:
     """Return the first part of a dotted name that is certainly absent."""
+    if name.partition(".")[0] == "pkg_resources" and not modules.find("pkg_resources"):
+        return "pkg_resources" if modules.find("setuptools") else None
     for prefix in _prefixes(name)[1:]:
         parent, _, last = prefix.rpartition(".")
         if modules.lacks(parent, last):

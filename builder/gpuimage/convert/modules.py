@@ -35,6 +35,11 @@ _GLOBAL = re.compile(r"^ +global +([\w, ]+)", re.M)
 # which a header has with capitals (`UInt7`).
 _TORCH_NAMES = ("__init__.py", "functional.py", "_C/__init__.pyi", "_C/_VariableFunctions.pyi")
 _TORCH_TYPES = ("c10/core/ScalarType.h", "torch/headeronly/core/ScalarType.h")
+# NumPy makes its names as it runs, but lists those that it has dropped.
+_NUMPY_DROPPED = {
+    "__init__.py": re.compile(r'^ +\("(\w+)", (?:""|_\w+_msg\.format\()', re.M),
+    "_expired_attrs_2_0.py": re.compile(r'^    "(\w+)":', re.M),
+}
 _LARGEST_SOURCE = 1 << 20
 
 
@@ -63,6 +68,12 @@ class Module:
         if re.search(_DEPRECATES, self._code or ""):
             declared += _deprecated(read_text(self.place))
         return frozenset((*declared, *_bound(self.statements)))
+
+    @property
+    def is_for_protobuf_3(self) -> bool:
+        """Tell whether protoc wrote it before 3.19, with descriptors that it makes directly."""
+        is_generated = self.path.endswith("_pb2.py")
+        return is_generated and "_descriptor.FieldDescriptor(" in (self._code or "")
 
     def headers(self, wanted: re.Pattern[str]) -> Iterator[ast.AST]:
         """Yield what runs as its functions and classes are defined, if their headers match."""
@@ -101,6 +112,7 @@ class Modules:
         self._rebound = cache(self._find_rebound)
         self._entries = cache(lambda directory: _entries(root / directory))
         self._torch_names = cache(self._read_torch_names)
+        self._numpy_dropped = cache(self._read_numpy_dropped)
 
     def lacks(self, dotted: str, name: str, seen: frozenset[str] = frozenset()) -> bool:
         """Tell whether a module certainly has no such attribute and no such submodule."""
@@ -109,6 +121,8 @@ class Modules:
             return False
         if dotted == "torch":
             return bool(known := self._torch_names(module.path)) and name not in known
+        if dotted == "numpy":
+            return name in self._numpy_dropped(module.path)
         if module.names is None or name in module.names:
             return False
         starred = {
@@ -156,6 +170,11 @@ class Modules:
             if name in files:
                 namespace = namespace or Module(root, path)
         return namespace
+
+    def _read_numpy_dropped(self, init: str) -> frozenset[str]:
+        package = self.root / os.path.dirname(init)
+        listed = (each.findall(read_text(package / file)) for file, each in _NUMPY_DROPPED.items())
+        return frozenset(name for names in listed for name in names)
 
     def _read_torch_names(self, init: str) -> frozenset[str]:
         package = self.root / os.path.dirname(init)

@@ -13,7 +13,10 @@ from pathlib import Path
 from gpuimage.compat import grouping
 from gpuimage.compat.binaries import Scan
 from gpuimage.compat.needs import GpuCode
+from gpuimage.compat.owners import read_text
 from gpuimage.compat.places import Place
+from gpuimage.compat.tools import identify
+from gpuimage.compat.versions import at_least
 from gpuimage.convert import inventory, unreachable
 from gpuimage.convert.linkers import Linker
 from gpuimage.image.manifest import Manifest
@@ -21,6 +24,7 @@ from gpuimage.layers import nvidia
 
 _RECORD = re.compile(r"/tensorflow(?:_gpu)?-(2\.(?:\d|1[0-3])\.\d+|2\.16\.1)\.dist-info$")
 _EARLY_CUPY = re.compile(r"/cupy_cuda\w+-(\d|1[0-3])\.[^/]+-info$")
+_OF_TORCH = re.compile(r"(.+-packages)/torch/lib/libtorch_cuda")
 _OF_WHEELS = "-packages/nvidia/"
 _REMEDY = "the lib directories of NVIDIA's wheels on LD_LIBRARY_PATH"
 
@@ -34,7 +38,7 @@ def noted(
     stubs = dict.fromkeys(
         (*_cudnn_stubs(names, scan, linker), *unreachable.unmet(root, names, scan, linker))
     )
-    code = (*manifest.code, *stubs, *_cupy(manifest, names, linker))
+    code = (*manifest.code, *stubs, *_cupy(manifest, names, linker), *_builtins(root, scan, linker))
     return _tensorflow(manifest._replace(code=code), names, scan, linker)
 
 
@@ -47,6 +51,26 @@ def _cupy(manifest: Manifest, names: Sequence[str], linker: Linker) -> Iterator[
     for library in _only_in_wheels(nvrtc, linker.toolkits(), names, linker):
         lacking = f"{_REMEDY}: before 14, it does not find {library} by itself"
         yield GpuCode("cupy (LD_LIBRARY_PATH)", (), optional=True, lacks=(lacking,))
+
+
+def _builtins(root: Place, scan: Scan, linker: Linker) -> Iterator[GpuCode]:
+    """NVRTC opens its built-ins by name. The wheels of 13.0 have no run path to them.
+
+    Sources: pytorch/pytorch#58101, pytorch/TensorRT#3893, and compiling with 13.0.48 and 13.0.88.
+    """
+    site = next((m[1] for path in scan.binaries if (m := _OF_TORCH.match(path))), None)
+    if not site or "nvrtc-builtins" in read_text(root / f"{site}/torch/__init__.py"):
+        return
+    lacking = []
+    for path, binary in scan.binaries.items():
+        if path.startswith((f"{site}/nvidia/", f"{site}/torch/")) and identify(path) == "nvrtc":
+            library = f"libnvrtc-builtins.so.{binary.version}"
+            own = linker.run_path(path, binary.run_path)
+            is_lost = at_least(binary.version or "0", "11.1") and not linker.finds(library, own)
+            lacking.append(library if is_lost else "")
+    if lacking and all(lacking):
+        why = f"a way to {lacking[0]}, so the operators that it compiles on first use fail"
+        yield GpuCode("torch (NVRTC)", (), optional=True, lacks=(why,))
 
 
 def _cudnn_stubs(names: Sequence[str], scan: Scan, linker: Linker) -> Iterator[GpuCode]:
