@@ -21,6 +21,7 @@ from gpuimage.spec.lock import Package, Stack
 MAX_MOVES = 12
 _MAX_TRIALS = 4
 _LACKING = "the index lacks that release"
+_UNBUILDABLE = "it has no wheel for this Python, and its build script fails"
 _RANGE = r"((?:[<>=!~]=?[\w.*+!]*[\w*],?)+)"
 _DEPENDENT = r"([\w.-]+)(?:\[[^\]]*\])?(?:\{[^}]*\})?(\S*) depends? on"
 _DEPENDS = re.compile(rf"{_DEPENDENT} {NAME}{_RANGE}")
@@ -28,6 +29,7 @@ _DEPENDS_ON_ONE_OF = re.compile(rf"{_DEPENDENT} one of:((?:\n +\S+$)+)", re.MULT
 _UNUSABLE = {
     rf"{NAME}{_RANGE} ha(?:s|ve) no (?:usable )?wheels": "it has no wheel for this Python",
     rf"{NAME}{_RANGE} has invalid metadata": "it has invalid metadata",
+    rf"Failed to (?:download and )?build `{NAME}{_RANGE}`": _UNBUILDABLE,
 }
 
 
@@ -131,7 +133,9 @@ class Loosening:
         ]
         python = self.stack.pythons[0]
         built = {v for v, f in files if python in pythons.of_wheel(f.filename, f.requires_python)}
-        found = built or {version for version, file in files if not file.filename.endswith(".whl")}
+        found = built
+        if not built and all(each.why != _UNBUILDABLE for each in demands):
+            found = {version for version, file in files if not file.filename.endswith(".whl")}
         above = min((each for each in found if each > old), default=None)
         below = max((each for each in found if each < old), default=None)
         in_series = [
