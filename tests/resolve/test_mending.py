@@ -69,6 +69,22 @@ def test_a_release_with_invalid_metadata_gives_way(gpuimage, server):
     assert versions(gpuimage) == {"base": "1.1"}
 
 
+def test_a_release_whose_build_script_fails_gives_way_only_to_a_wheel(gpuimage, server):
+    backend = '[build-system]\nrequires = []\nbuild-backend = "build"\nbackend-path = ["."]'
+    files = {"pyproject.toml": backend, "build.py": "raise SystemExit('libavformat is missing')"}
+    name = f"ext{server.server_port}"
+    server.publish("pip", "25", at="/pypi")  # a failed script is tried again beside it
+    server.files[f"/pypi/{name}/"] = b""
+    for file in (f"{name}-1.0.tar.gz", f"{name}-1.1.tar.gz"):
+        server.files[f"/files/{file}"] = sdist(files)
+        server.files[f"/pypi/{name}/"] += f'<a href="/files/{file}">{file}</a>'.encode()
+    recipe = f'pip = ["{name}==1.0"]\nloose_pins = true'
+    assert f"{name} 1.0 has no wheel" in lock(gpuimage, recipe, status=1)
+    server.publish(name, "2.0", at="/pypi")
+    assert "2.0 in place of 1.0, as it has no wheel" in lock(gpuimage, recipe)
+    assert versions(gpuimage) == {name: "2.0"}
+
+
 def test_a_pin_moves_below_a_cap_that_the_framework_requires(gpuimage):
     gpuimage.write("site.toml", "")
     recipe = 'frameworks = ["torch==2.0.1"]\npip = ["numpy==2.0.2"]'
@@ -132,6 +148,12 @@ def test_a_pin_that_the_newest_jax_excludes_chooses_an_older_one(gpuimage):
     assert "depends on numpy>=2" in said and "nothing newer" not in said
     assert versions(gpuimage)["numpy"].startswith("1.")
     assert "jax-cuda12-plugin" in versions(gpuimage)
+
+
+def test_tensorflow_2_12_does_without_the_jax_that_it_requires(gpuimage):
+    gpuimage.write("site.toml", "")
+    lock(gpuimage, 'frameworks = ["tensorflow==2.12"]')
+    assert versions(gpuimage)["tensorflow"] == "2.12.1" and "jax" not in versions(gpuimage)
 
 
 def test_a_date_does_not_take_the_placeholder_of_ptxas(gpuimage):

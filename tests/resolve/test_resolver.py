@@ -29,6 +29,18 @@ def test_the_newest_torch_for_old_and_new_cards_and_why_no_newer(gpuimage):
     assert sum(name.startswith(("nvidia-cuda-runtime", "cuda-cudart_")) for name in names) == 1
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "first"), [("tensorflow", "2.0"), ("torch", "1.0"), ("torch", "2.0"), ("jax", "0.4")]
+)
+def test_every_series_of_a_framework_locks_by_itself(gpuimage, name, first):
+    major, start = versions.numbers(first)
+    newest, _ = locked(gpuimage, f'frameworks = ["{name}=={major}.*"]')
+    for minor in range(start, versions.numbers(newest.stack.frameworks[name])[1]):
+        lock, _ = locked(gpuimage, f'frameworks = ["{name}=={major}.{minor}"]', "--update")
+        assert list(lock.stack.frameworks) == [name] and lock.stack.cuda
+
+
 def test_pypis_torch_2_14_fails_on_a_v100_and_on_driver_570(gpuimage):
     locked(gpuimage, 'frameworks = ["torch==2.14.1"]\npython = "3.12"')
     assert "no code for 7.0" in str(gpuimage.json("check", "--gpu", "v100", status=1))

@@ -184,6 +184,7 @@ class WheelResolver:
             settings = {
                 "no-build-package": _wheels_only(requirements, prefer),
                 "extra-build-dependencies": self._undeclared,
+                "exclude-dependencies": _needless(),
             }
             (directory / "uv.toml").write_text(tomlkit.dumps(settings))
             try:
@@ -286,3 +287,11 @@ def _wheels_only(requirements: Sequence[str], locked: Sequence[Package]) -> list
     spared = {each.name for each in locked if not each.is_wheel}
     spared |= {canonicalize_name(r.name) for r in map(Requirement, requirements) if r.url}
     return [row["package"] for row in facts.table("wheels_only") if row["package"] not in spared]
+
+
+def _needless() -> list[dict[str, object]]:
+    return [
+        {"package": {"name": row["package"], "version": each}, "dependencies": [row["requirement"]]}
+        for row in facts.table("needless")
+        for each in row["versions"].split()
+    ]
