@@ -242,8 +242,8 @@ def test_an_nvcc_that_conda_forge_lacks_is_called_lost(desk):
 
 
 def test_two_frameworks_are_not_promised_to_go_together(desk):
-    found = desk.init("jax==0.4.1\ntensorflow==2.12.0")
-    assert found.noted("one image each", "tensorflow 2.12.0 with", "; jax", "tensorflow-cpu")
+    found = desk.init("jax==0.4.1\ntensorflow==2.13.0")
+    assert found.noted("one image each", "tensorflow 2.13.0 with", "; jax", "tensorflow-cpu")
 
 
 def test_a_conda_package_that_pypi_lacks_or_has_as_source_is_noted(desk):

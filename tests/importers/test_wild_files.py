@@ -70,6 +70,28 @@ def test_condas_name_in_an_exports_pip_section_becomes_pypis(desk):
     assert desk.init(text).recipe.pip == ("graphviz==0.20.3",)
 
 
+def test_a_version_after_a_space_is_a_pin(desk):
+    recipe = desk.init("python 3.8.8\npytorch 1.8.1\npytorch-ignite   0.4.1\ntqdm").recipe
+    assert (recipe.python, recipe.frameworks) == ("3.8", ("torch==1.8.1",))
+    assert recipe.pip == ("pytorch-ignite==0.4.1", "tqdm")
+
+
+def test_the_jax_that_tensorflow_2_12_brought_is_dropped(desk):
+    frozen = "jax==0.4.13\ntensorflow==2.12.0\n"
+    found = desk.init(frozen)
+    assert found.recipe.frameworks == ("tensorflow==2.12.0",) and not found.recipe.pip
+    assert found.noted("jax", "works without it")
+    assert not desk.init(f"{frozen}jaxlib==0.4.13").noted("works without it")
+    desk.write("train.py", "import jax\n")
+    assert not desk.init(frozen).noted("works without it")
+
+
+def test_of_two_plain_frameworks_the_imported_one_gets_the_gpu(desk):
+    desk.write("train.py", "import tensorflow\n")
+    recipe = desk.init("jax==0.4.13\njaxlib==0.4.13\ntensorflow==2.13.0").recipe
+    assert (recipe.frameworks, recipe.cpu_only) == (("tensorflow==2.13.0",), ("jax",))
+
+
 def test_pasted_commands_are_read_as_their_packages(desk):
     text = (
         "pip install peft==0.4.0 'trl>=0.4'  # tuning\n!python3 -m pip install -U nltk\npip-tools"

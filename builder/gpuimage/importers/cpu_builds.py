@@ -22,6 +22,8 @@ def with_cpu_builds(draft: Draft, recipe: Recipe, entries: Sequence[Dependency])
     }
     imported = [name for name in groups if frameworks.is_imported(draft, name)] or list(groups)
     on_gpu = [name for name in imported if _asks_for_gpu(draft, name, groups[name])]
+    if not on_gpu and len(imported) < len(groups):
+        on_gpu = imported
     spare = [name for name in CPU_FRAMEWORKS if name in groups and name not in on_gpu]
     if "torch" in groups and "torch" not in imported and _is_obstructed(recipe):
         return with_cpu_builds(draft, _without_torch(draft, recipe), entries)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 
 from gpuimage import layers
+from gpuimage.compat import facts
 from gpuimage.importers import advice, evidence, rules, text
 from gpuimage.importers.draft import Dependency, Draft, intersection, spec_of
 
@@ -23,6 +24,20 @@ def layer_of(entry: Dependency) -> str | None:
         return None
     layer = entry.source != "apt" and layers.claiming(entry.name)
     return layer.name if layer else rules.renamed("frameworks", entry.name)
+
+
+def without_needless(draft: Draft) -> list[Dependency]:
+    """Return the entries, less a framework that is frozen only because another one requires it."""
+    pins = {each.name: text.pinned(each.versions) for each in draft.entries}
+    dropped = set()
+    for row in facts.table("needless"):
+        name, version = row["requirement"], pins.get(row["package"])
+        own = [each for each in draft.entries if layer_of(each) == name]
+        is_bare = len(own) == 1 and pins.get(name) and not own[0].extras
+        if version in row["versions"].split() and is_bare and not is_imported(draft, name):
+            draft.note(spec_of(own[0]), f"dropped: {row['package']} {version} works without it")
+            dropped.add(name)
+    return [each for each in draft.entries if each.name not in dropped]
 
 
 def requirements(draft: Draft, entries: list[Dependency]) -> tuple[str, ...]:

@@ -35,6 +35,7 @@ _IRRELEVANT = re.compile(r"-[qvU]+|--(quiet|verbose|upgrade|no-cache(-dir)?|user
 _COMMAND = re.compile(r"\s*[!%]?(python[\d.]* +-m +|uv +)?pip3? +install\s", re.IGNORECASE)
 _ARCHIVE = re.compile(r"\.(whl|zip|tgz|tar\.\w+)$")
 _RELEASE = re.compile(r"([\w.-]+?)-v?(\d[\w.+!]*?)(-.*\.whl|\.zip|\.tgz|\.tar\.\w+)")
+_SPACED = re.compile(r"^([\w.-]+)\s+(\d+\.[\w.+]+)$")  # as in a README, or `pip list`
 _NAMED = re.compile(r"([\w.-]+)\s*(\[[\w\s,.-]*\])?\s*@\s*(?=[\w+]+:/|file:|[./$])")
 
 Locate = Callable[[str], Path | None]
@@ -106,6 +107,7 @@ class PipReader:
         ):
             self.link(line)
         else:
+            line = _SPACED.sub(r"\1==\2", line)
             self.draft.add(parse_requirement(line), constraint=self.constraint)
 
     def _include(self, name: str, constraint: bool) -> None:

@@ -41,6 +41,7 @@ def to_recipe(draft: Draft, python: str | None = None) -> Recipe:
     for lock in draft.locks:
         pins.resolve(draft, lock, python)
     draft.entries[:] = _with_one_tensorflow(draft)
+    draft.entries[:] = frameworks.without_needless(draft)
     for entry in draft.entries:
         if entry.marker is None:
             evidence.of_python(draft, entry)
