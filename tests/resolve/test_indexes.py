@@ -117,6 +117,15 @@ def test_a_link_that_cannot_be_fetched_is_not_blamed_on_an_index(gpuimage, serve
     assert f"cannot fetch gone from {link.format(server.url)}" in said and "PyTorch" not in said
 
 
+def test_a_page_of_links_that_fails_is_not_blamed_on_pytorchs_index(gpuimage, server):
+    server.publish("numpy", "1.26", at="/pypi")
+    server.publish("torch", "1.12.1", tag=LINUX.replace("311", "310"), at="/pypi")
+    recipe = f'pip = ["torch==1.12.1+cu116"]\nfind_links = ["{server.url}/gone.html"]'
+    gpuimage.write("gpuimage.toml", recipe)
+    said = gpuimage("lock", status=1).stderr
+    assert f"cannot reach {server.url}/gone.html" in said and "PyTorch" not in said
+
+
 def test_a_link_to_another_package_is_not_blamed_on_the_network(gpuimage, server):
     server.publish("other", "1", at="/pypi")
     link = f"wanted @ {server.url}/files/other-1-py3-none-any.whl"

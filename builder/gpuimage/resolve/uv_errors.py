@@ -121,7 +121,9 @@ def explain(
     if url := re.search(r"Failed to fetch:? `?(https?://[^\s`]+)", output):
         cause = output.strip().splitlines()[-1].strip().removeprefix("cause: ")
         is_gone = "404 Not Found" in cause
-        return Unreachable(
+        # `Unreachable` would be laid to PyTorch's index.
+        is_own = url[1].startswith((*sources.indexes, *sources.find_links))
+        return (Error if is_own else Unreachable)(
             f"cannot reach {url[1]}: {cause}", "check the URL" if is_gone else NETWORK_HINT
         )
     if "Git operation" not in output and (error := _of_build(output, python)):
