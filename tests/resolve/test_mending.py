@@ -249,6 +249,14 @@ def test_a_source_package_is_read_with_todays_tools_whatever_the_date(gpuimage):
     assert versions(gpuimage)["seqeval"] == "1.2.2"
 
 
+def test_a_script_is_read_with_a_setuptools_that_suits_its_dates_packaging(gpuimage):
+    gpuimage.write("site.toml", "")
+    recipe = 'pip = ["backports-strenum==1.1.1"]\npython = "3.8"\nas_of = "2022-07-26"'
+    gpuimage.write("gpuimage.toml", recipe)
+    gpuimage("lock")
+    assert versions(gpuimage)["backports-strenum"] == "1.1.1"
+
+
 def test_a_script_that_refuses_this_python_is_read_with_the_images(gpuimage):
     gpuimage.write("site.toml", "")
     gpuimage.write("gpuimage.toml", 'pip = ["absl-py==0.7.0"]\npython = "3.6"')

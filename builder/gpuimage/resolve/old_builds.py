@@ -16,7 +16,15 @@ SETUPTOOLS = "setuptools<81"
 """The releases that have `pkg_resources`."""
 TAKEN_FOR_GRANTED = date(2023, 10, 2)
 """Until Python 3.12 came out, every environment had it, so packages did not require it."""
-FAILURE = "No module named 'pkg_resources'"
+_FAILURES = {
+    "unexpected keyword argument 'strip_trailing_zero'": "setuptools<71",  # beside an old packaging
+    "No module named 'pkg_resources'": SETUPTOOLS,
+}
+
+
+def setuptools_against(output: str) -> str | None:
+    """Return the releases of setuptools that avoid a build script's failure, if some do."""
+    return next((bound for failure, bound in _FAILURES.items() if failure in output), None)
 
 
 def at_hand(requirements: Sequence[str]) -> set[str]:

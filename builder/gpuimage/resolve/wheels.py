@@ -247,9 +247,9 @@ def _run(command: Sequence[str], env: dict[str, str], directory: Path) -> None:
     try:
         process.run(command, doing, env=env, cwd=directory)
     except process.ProgramFailed as error:
-        if old_builds.FAILURE not in error.output:
+        if not (bound := old_builds.setuptools_against(error.output)):
             raise
-        (directory / "build.txt").write_text(old_builds.SETUPTOOLS)
+        (directory / "build.txt").write_text(bound)
         process.run([*command, "--build-constraints", "build.txt"], doing, env=env, cwd=directory)
 
 
