@@ -25,6 +25,8 @@ def said(packages, cuda="12.4", card="a100", driver="550"):
         ({"deepspeed": "0.14.0", "torch": "2.4.0"}, {"deepspeed": "0.14.4"}, "has dropped"),
         ({"speechbrain": "1.0.3", "torchaudio": "2.9.0"}, {"torchaudio": "2.8.0"}, "backends"),
         ({"tensorflow-addons": "0.10.0", "tensorflow": "2.1.0"}, {"tensorflow": "2.2.0"}, "2.2 or"),
+        ({"torch": "2.1.2", "setuptools": "70.0.0"}, {"setuptools": "71.1.0"}, "cpp_extension"),
+        ({"torch": "2.1.2", "setuptools": "70.3.0"}, {"torch": "2.2.0"}, "cpp_extension"),
         (ENGINE, {"transformer-engine-torch": "1.13.0"}, "lacks transformer-engine-torch"),
         (
             ENGINE | {"transformer-engine-torch": "2.1.0"},

@@ -1,15 +1,18 @@
 """GPU packages that glibc or libstdc++ would refuse, and other misfits of their surroundings."""
 
+import io
 import subprocess
 
 import pytest
 
 from gpuimage.compat import models, runtimes
+from gpuimage.compat.elf import Elf
 from gpuimage.compat.needs import GpuCode, Needs
 from gpuimage.compat.verdict import judge
 from gpuimage.convert import environment, foreign
 from support.binaries import Environment, fatbin, library, write
 
+DT_DEBUG = 21
 CXX = "libstdc++.so.6"
 KERNELS = '__attribute__((section(".nv_fatbin"))) const char code[] = {{{}}};'.format(
     ",".join(map(str, fatbin("sm80")))
@@ -136,3 +139,35 @@ def test_numba_enforces_its_bounds_on_numpy(env, numpy, works):
 def test_drivers_that_fail_torch(torch, card, driver, limits):
     needs = Needs("11.8", code=(GpuCode("torch", ("8.0",)),), packages={"torch": torch})
     assert [each.feature for each in judge(needs, models.gpu(card, driver)).limits] == limits
+
+
+@pytest.mark.parametrize(
+    ("cudnn", "card", "fails"),
+    [
+        ("8.0", "gtx1660", True),
+        ("8.3", "1650ti", True),
+        ("7.6", "1660", False),
+        ("8.0", "t4", False),
+    ],
+)
+def test_early_cudnn_8_gives_nan_on_the_gtx_16_series(cudnn, card, fails):
+    needs = Needs("11.1", cudnn, (GpuCode("torch", ("7.5",)),))
+    features = [each.feature for each in judge(needs, models.gpu(card)).limits]
+    assert features == ["cuDNN in half precision"] * fails
+
+
+def test_a_library_whose_link_was_cut_is_still_required(env, build, tmp_path):
+    """microsoft/onnxruntime#16931."""
+    name = "libcublas.so.11"
+    write(tmp_path, {"versions": f"{name} {{ global: multiply; }};"})
+    cublas = build("void multiply(void) {}", "-Wl,--version-script=versions", name=name)
+    source = f"{KERNELS} void multiply(void); void run(void) {{ multiply(); }}"
+    provider = bytearray(build(source, "-L.", f"-l:{name}"))
+    elf = Elf(io.BytesIO(provider))
+    assert elf.links()[0][0] == name
+    provider[elf.section(".dynamic").start] = DT_DEBUG
+    assert name not in Elf(io.BytesIO(provider)).links()[0]
+    env.pip("onnxruntime-gpu", "1.15.1", {"onnxruntime/capi/provider.so": bytes(provider)})
+    assert in_environment(env) == {"onnxruntime-gpu": name}
+    write(env.prefix, {f"lib/{name}": cublas})
+    assert not in_environment(env)

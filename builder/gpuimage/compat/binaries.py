@@ -177,7 +177,9 @@ def _link(found: Scan, libraries: linkage.Libraries, *, is_live: bool) -> None:
     directories = [os.path.abspath(each) for each in variable.split(os.pathsep) if each]
     for name, binary in found.binaries.items():
         hidden = libraries.hidden(name, directories) if _OF_NVIDIA.search(name) else ()
-        found.binaries[name] = replace(binary, gap=libraries.gap(name), hidden=tuple(hidden))
+        needed = tuple(dict.fromkeys((*binary.needed, *libraries.preloaded(name))))
+        gap = libraries.gap(name)
+        found.binaries[name] = replace(binary, needed=needed, gap=gap, hidden=tuple(hidden))
 
 
 def _plugins(

@@ -23,7 +23,7 @@ _HEADER_SIZE, _SYMBOL_SIZE = 64, 24
 _LARGEST_TABLE = 1 << 24
 _CHUNK, _OVERLAP = 1 << 20, 512
 _SYMBOL = struct.Struct("<IBxH16x")  # name, binding and type, section
-_VERSION = struct.Struct("<2xH4xI4x")  # a library's number of versions, or a version's name
+_VERSION = struct.Struct("<2xHII4x")  # a library's number of versions and its name; a version's
 _DYNAMIC = struct.Struct("<QQ")  # tag, value
 _NEEDED, _RPATH, _RUNPATH = 1, 15, 29
 _WEAK = 2
@@ -124,15 +124,18 @@ class Elf:
         segments = _SEGMENT.iter_unpack(self.read(self._segments))
         return any(kind == _STACK and flags & _EXECUTABLE for kind, flags in segments)
 
-    def required_versions(self) -> Iterator[str]:
-        """Yield the versions of other libraries' symbols that the file requires: `GLIBC_2.32`."""
+    def required_versions(self) -> Iterator[tuple[str, str]]:
+        """Yield each library and version whose symbols the file requires: libc's `GLIBC_2.32`."""
         table, strings = self.section(".gnu.version_r"), self.section(".dynstr")
         if not table or not strings:
             return
-        left = 0  # each library's entry is followed by those of its versions
-        for count, name in _VERSION.iter_unpack(self.read(Span(table.start, table.size & ~15))):
+        entries = _VERSION.iter_unpack(self.read(Span(table.start, table.size & ~15)))
+        left, library = 0, ""  # each library's entry is followed by those of its versions
+        for count, file, name in entries:
             if left:
-                yield self._string(strings, name)
+                yield library, self._string(strings, name)
+            else:
+                library = self._string(strings, file)
             left = left - 1 if left else count
 
     def symbols(self, *, defined: bool) -> Iterator[str]:

@@ -11,6 +11,7 @@ from typing import TypeVar
 from gpuimage.compat import facts
 from gpuimage.compat.elf import Elf, Span, read_or
 from gpuimage.compat.places import Place
+from gpuimage.compat.plugins import LINKED
 from gpuimage.compat.versions import numbers
 
 _T = TypeVar("_T")
@@ -111,6 +112,16 @@ class Libraries:
     def links(self, path: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Return the libraries that a file requires, and the directories of its run path."""
         return self._links(path)
+
+    def preloaded(self, path: str) -> list[str]:
+        """Return NVIDIA's libraries that a file takes symbols from, and yet does not link.
+
+        onnxruntime-gpu 1.15 has a module load them instead (microsoft/onnxruntime#16931).
+        """
+        versions = self._read(path, lambda elf: dict(elf.required_versions()), dict[str, str]())
+        linked = {re.split(r"[-.]", each)[0] for each in self._needed(path)}
+        wanted = filter(None, map(LINKED.fullmatch, versions))
+        return [each[0] for each in wanted if each[1] not in linked]
 
     def _find_own_gap(self, path: str) -> str | None:
         if "libtorch_cpu.so" in self._copies:  # before 2.0, some builds split torch's GPU library

@@ -132,7 +132,7 @@ class Runtimes:
         return [path for path in self._readable if "bin/py" in path and _INTERPRETER.search(path)]
 
     def _required(self, path: str) -> list[str]:
-        return self._read(path, lambda elf: list(elf.required_versions()), [])
+        return self._read(path, lambda elf: [name for _, name in elf.required_versions()], [])
 
     def _read(self, path: str, read: Callable[[Elf], _T], default: _T) -> _T:
         return read_or(self._root / path, read, default)

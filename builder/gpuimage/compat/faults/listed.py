@@ -21,6 +21,7 @@ def find(
         "jax": frameworks.get("jax"),
         "tensorflow": tensorflow if tensorflow and _is_from_pypi(needs, tensorflow) else None,
         "tensorrt": installed.version(needs, "tensorrt") or needs.tools.get("tensorrt"),
+        "cudnn": needs.cudnn,
         "cublas": installed.version(needs, "nvidia-cublas", "libcublas")
         or (None if has_only_plugins else needs.cuda),
     }
