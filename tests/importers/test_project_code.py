@@ -26,6 +26,18 @@ def test_a_stated_framework_is_not_second_guessed(desk, text, flags, frameworks)
     assert desk.init(text, *flags).recipe.frameworks == frameworks
 
 
+def test_a_second_framework_that_the_code_imports_is_noted(desk):
+    desk.write("train.py", "import jax, os\nimport torch\nimport tensorflow\n")
+    found = desk.init("torch\ntensorflow-cpu")
+    assert found.noted("jax: NOT LISTED", "1 of the project's files", "gpuimage add jax")
+    assert (desk.directory / "gpuimage.toml").read_text().count("NOT LISTED") == 1
+
+
+def test_a_label_on_a_lower_bound_is_dropped(desk):
+    recipe = desk.init("torch >= 1.4.0+cpu\ntorchvision>=0.5.0+cu101,<1").recipe
+    assert (recipe.frameworks, recipe.pip) == (("torch>=1.4.0",), ("torchvision<1,>=0.5.0",))
+
+
 def test_a_listed_framework_that_nothing_imports_does_not_hide_the_one_in_use(desk):
     desk.write("train.py", "import torch\n")
     recipe = desk.init("tensorflow==2.4.1").recipe

@@ -257,6 +257,66 @@ def test_a_script_is_read_with_a_setuptools_that_suits_its_dates_packaging(gpuim
     assert versions(gpuimage)["backports-strenum"] == "1.1.1"
 
 
+def test_an_invalid_version_is_repaired_on_python_3_7_too(gpuimage, server):
+    gpuimage.write("site.toml", "")
+    script = (
+        "import setuptools, sys\nassert sys.version_info < (3, 8)\n"
+        "setuptools.setup(name='ext', version='1.0', install_requires=['six>=1.'])"
+    )
+    server.files["/early/ext-1.0.tar.gz"] = sdist({"setup.py": script})
+    link = f"ext @ {server.url}/early/ext-1.0.tar.gz"
+    gpuimage.write("gpuimage.toml", f'python = "3.7"\npip = ["{link}"]')
+    gpuimage("build")
+    assert versions(gpuimage).keys() == {"ext", "six"}
+
+
+def test_a_linked_package_is_locked_under_the_name_that_it_declares(gpuimage, server):
+    gpuimage.write("site.toml", "")
+    script = "import setuptools\nsetuptools.setup(name='ext', version='1.0', py_modules=['ext'])"
+    server.files["/named/main.tar.gz"] = sdist({"setup.py": script, "ext.py": "N = 7"})
+    said = lock(gpuimage, f'pip = ["repository @ {server.url}/named/main.tar.gz"]')
+    assert "the link of repository leads to ext" in said
+    gpuimage("build")
+    assert gpuimage("run", "--cpu", "python", "-c", "import ext; print(ext.N)").stdout == "7\n"
+
+
+def test_a_yanked_release_is_taken_only_if_allowed_and_nothing_else_will_do(gpuimage, server):
+    for version in ("1", "2"):
+        server.publish("base", version, at="/pypi")
+    server.files["/pypi/base/"] = server.files["/pypi/base/"].replace(
+        b">base-2", b' data-yanked="">base-2'
+    )
+    recipe = 'pip = ["base>=2"]'
+    assert "all the same: gpuimage add base==2" in lock(gpuimage, recipe, status=1)
+    assert "its makers yanked it" in lock(gpuimage, f"{recipe}\nloose_pins = true")
+    assert versions(gpuimage) == {"base": "2"}
+
+
+def test_a_first_lock_of_mpi4py_has_an_mpi_and_keeps_it(gpuimage):
+    gpuimage.write("site.toml", "")
+    lock(gpuimage, 'pip = ["mpi4py"]')
+    first = versions(gpuimage, "conda")
+    assert {"mpi4py", "openmpi"} <= first.keys() and not versions(gpuimage)
+    lock(gpuimage, 'pip = ["mpi4py", "six"]')
+    assert versions(gpuimage, "conda") == first
+
+
+def test_a_pin_that_conda_overrules_stays_in_its_major_version(gpuimage):
+    gpuimage.write("site.toml", "")
+    gpuimage.write("gpuimage.toml", 'pip = ["mpi4py==3.0.2"]\npython = "3.9"\nloose_pins = true')
+    gpuimage("lock")
+    assert versions(gpuimage, "conda")["mpi4py"].startswith("3.")
+
+
+def test_a_script_that_downloads_is_said_to(gpuimage, server):
+    gpuimage.write("site.toml", "")
+    script = "import urllib.request\nurllib.request.urlopen('http://127.0.0.1:1')"
+    server.files["/fetching/ext-1.0.tar.gz"] = sdist({"setup.py": script})
+    link = f"ext @ {server.url}/fetching/ext-1.0.tar.gz"
+    gpuimage.write("gpuimage.toml", f'python = "3.11"\npip = ["{link}"]')
+    assert "script downloads from a host" in gpuimage("lock", status=1, traceback=True).stderr
+
+
 def test_a_script_that_refuses_this_python_is_read_with_the_images(gpuimage):
     gpuimage.write("site.toml", "")
     gpuimage.write("gpuimage.toml", 'pip = ["absl-py==0.7.0"]\npython = "3.6"')

@@ -38,6 +38,19 @@ def add_imported_framework(draft: Draft) -> None:
             )
 
 
+def note_unlisted_frameworks(draft: Draft) -> None:
+    """Warn of each framework that the code imports and that the image may lack."""
+    listed = set(map(frameworks.layer_of, draft.entries))
+    listed |= {"tensorflow" for each in draft.entries if each.name == advice.CPU_TENSORFLOW}
+    for name in sorted(layers.LAYERS.keys() - listed):
+        if count := draft.imports[name]:
+            draft.note(
+                name,
+                f"NOT LISTED, although {count} of the project's files import it; if you run "
+                f"those: gpuimage add {name}",
+            )
+
+
 def take_own_packages(draft: Draft, code: ProjectCode) -> None:
     """Take a pinned package from the project's tree, if that holds it at the same version.
 

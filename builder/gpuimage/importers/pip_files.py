@@ -36,6 +36,7 @@ _COMMAND = re.compile(r"\s*[!%]?(python[\d.]* +-m +|uv +)?pip3? +install\s", re.
 _ARCHIVE = re.compile(r"\.(whl|zip|tgz|tar\.\w+)$")
 _RELEASE = re.compile(r"([\w.-]+?)-v?(\d[\w.+!]*?)(-.*\.whl|\.zip|\.tgz|\.tar\.\w+)")
 _SPACED = re.compile(r"^([\w.-]+)\s+(\d+\.[\w.+]+)$")  # as in a README, or `pip list`
+_LABELLED_BOUND = re.compile(r"([<>~]=?\s*\d[\w.]*)\+[\w.]+")  # pip took `>=1.4+cpu` until 24.1
 _NAMED = re.compile(r"([\w.-]+)\s*(\[[\w\s,.-]*\])?\s*@\s*(?=[\w+]+:/|file:|[./$])")
 
 Locate = Callable[[str], Path | None]
@@ -107,7 +108,7 @@ class PipReader:
         ):
             self.link(line)
         else:
-            line = _SPACED.sub(r"\1==\2", line)
+            line = _LABELLED_BOUND.sub(r"\1", _SPACED.sub(r"\1==\2", line))
             self.draft.add(parse_requirement(line), constraint=self.constraint)
 
     def _include(self, name: str, constraint: bool) -> None:

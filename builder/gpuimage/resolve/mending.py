@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from functools import partial
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuimage.compat.versions import major, series
@@ -17,11 +18,12 @@ from gpuimage.resolve.loosening import Loosening, Move, repinned
 from gpuimage.resolve.packages import Overruled
 from gpuimage.resolve.request import Request
 from gpuimage.resolve.search import StackSearch
-from gpuimage.resolve.uv_errors import NotFound, PipConflict, lacking
+from gpuimage.resolve.uv_errors import Misnamed, NotFound, PipConflict, lacking
 from gpuimage.spec.code import ProjectCode
 from gpuimage.spec.lock import Package, Stack
 
 _MAX_TRIALS, _MAX_ROUNDS = 3, 30
+_YEAR_AS_MAJOR = 2000  # certifi and pytz
 _WIDENED = "took {} in place of {}, of which conda-forge has no fitting build"
 
 _Mended = tuple[Request, list[str]]
@@ -42,24 +44,35 @@ class Mender:
         for _ in range(_MAX_ROUNDS):
             try:
                 return request, self.search.resolve(request), remarks
-            except (Unsolved, NotFound) as error:
+            except (Unsolved, NotFound, Misnamed) as error:
                 request, changes = self._mended(replace(request, added=()), error)
                 if not changes:
                     raise
                 remarks += [f"warning: {each}" for each in changes]
         return request, self.search.resolve(request), remarks
 
-    def _mended(self, request: Request, error: Unsolved | NotFound) -> _Mended:
+    def _mended(self, request: Request, error: Unsolved | NotFound | Misnamed) -> _Mended:
+        if isinstance(error, Misnamed):
+            return _renamed(request, error)
         if isinstance(error, NotFound):
             return self._without(request, lacking(error))
         if isinstance(first := error.failures[0][1], conda.CondaConflict):
             return self._with_other_conda(request, first)
         if isinstance(first, Overruled) and self.may_move_pins:
-            pins, why = caps.named_releases(request), "conda-forge supplies it"
-            moves = [Move(name, pins[name], new, why) for name, new in first.versions.items()]
-            if all(major(move.old) == major(move.new) for move in moves):
-                return repinned(request, first.versions), [f"locked {move}" for move in moves]
-        return self._with_moved_pins(request, error)
+            return _with_condas_versions(request, first)
+        moved, remarks = self._with_moved_pins(request, error)
+        if not remarks and isinstance(first, PipConflict) and first.yanked:
+            return self._with_yanked(request, *first.yanked, error)
+        return moved, remarks
+
+    def _with_yanked(self, request: Request, name: str, version: str, error: Error) -> _Mended:
+        """Pin a withdrawn release that nothing replaces, since uv takes it only then."""
+        if not self.may_move_pins:
+            raise Conflict(
+                error.message, f"to take it all the same: gpuimage add {name}=={version}"
+            )
+        pip = (*request.pip, Requirement(f"{name}=={version}"))
+        return replace(request, pip=pip), [f"took {name} {version}, although its makers yanked it"]
 
     def _without(self, request: Request, package: str | None) -> _Mended:
         """Leave out a package that the index lacks, unless the project may use it."""
@@ -121,3 +134,29 @@ class Mender:
 
     def _wheels(self, stack: Stack, request: Request) -> tuple[Package, ...]:
         return self.search.solver(request, stack).wheels_alone
+
+
+def _with_condas_versions(request: Request, conflict: Overruled) -> _Mended:
+    """Move the pins that conda overrules, within their major versions."""
+    pins, why = caps.named_releases(request), "conda-forge supplies it"
+    moves = [Move(name, pins[name], new, why) for name, new in conflict.versions.items()]
+    far = [m for m in moves if major(m.old) != major(m.new) and major(m.old) < _YEAR_AS_MAJOR]
+    if not far:
+        return repinned(request, conflict.versions), [f"locked {move}" for move in moves]
+    wider = {move.name: f"{major(move.old)}.*" for move in far if "." in move.old}
+    remarks = [_WIDENED.format(f"{n}=={each}", f"{n}=={pins[n]}") for n, each in wider.items()]
+    return repinned(request, wider), remarks
+
+
+def _renamed(request: Request, error: Misnamed) -> _Mended:
+    """Give a linked package the name that it declares, which `init` could only guess."""
+
+    def renamed(wanted: Requirement) -> Requirement:
+        copy = Requirement(str(wanted))
+        if wanted.url and canonicalize_name(wanted.name) == error.given:
+            copy.name = error.declared
+        return copy
+
+    pip = tuple(map(renamed, request.pip))
+    remark = f"the link of {error.given} leads to {error.declared}, which is locked"
+    return replace(request, pip=pip), [remark] * (pip != request.pip)

@@ -97,8 +97,9 @@ class PackageSolver:
 
     def solve(self) -> Solution:
         expected = self.previous.pip if self.previous else self.wheels_alone
-        solution = self._solve(self._conda_specs(expected))
-        specs = self._conda_specs(solution.pip)  # the wheels may need system libraries
+        solution = self._solve(specs := self._conda_specs(expected))
+        replaced = [wheel for wheel in expected if wheel.name in specs]  # as mpi4py is
+        specs = self._conda_specs([*replaced, *solution.pip])  # wheels may need system libraries
         if self._digest(specs) != solution.conda_request:
             solution = self._solve(specs)
         if {*self.stack.frameworks, *self.request.cpu_only} >= set(solution.frameworks):

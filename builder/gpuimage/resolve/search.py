@@ -22,7 +22,7 @@ from gpuimage.resolve.packages import PackageSolver, WantsCondaBuild
 from gpuimage.resolve.pythons import PythonRanking
 from gpuimage.resolve.request import Request
 from gpuimage.resolve.target import Target
-from gpuimage.resolve.uv_errors import NotFound, Unbuildable
+from gpuimage.resolve.uv_errors import Misnamed, NotFound, Unbuildable
 from gpuimage.resolve.wheels import WheelResolver
 from gpuimage.spec.lock import Lock, Package, Stack
 
@@ -71,9 +71,9 @@ class StackSearch:
             return  # conda-forge may have what PyPI lacks
         if stacks[0].index or self.target.objection(stacks[0]) or self.target.limits(stacks[0]):
             return
-        stack = self.target.adapted(next(self._worth_trying(request, stacks, ())))
-        python = self._pythons.ranked(stack, request.pip)[0]
-        with suppress(Conflict, NotFound):
+        with suppress(Conflict, NotFound, Misnamed):  # these may yet be mended
+            stack = self.target.adapted(next(self._worth_trying(request, stacks, ())))
+            python = self._pythons.ranked(stack, request.pip)[0]
             _ = self.solver(request, replace(stack, pythons=(python,))).wheels_alone
 
     def resolve(self, request: Request) -> Solved:

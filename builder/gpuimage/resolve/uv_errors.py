@@ -15,6 +15,9 @@ NAME = r"([\w.-]+)(?:\[[^\]]*\])?(?:\{[^}]*\})?"
 """A package as uv writes it, with its extras and marker."""
 NO_VERSION = re.compile(rf"there is no version of {NAME}==")
 _OTHER_PACKAGE = re.compile(r"Requested package name `(\S+)` does not match `(\S+)`")
+_MISNAMED = re.compile(r"Package metadata name `(\S+)` does not match given name `(\S+)`")
+_YANKED = re.compile(rf"{NAME}==(\S+) was yanked")
+_OFFLINE = re.compile(r"urlopen error|ConnectionError|Could not resolve host")
 
 
 class PipConflict(Conflict):
@@ -34,6 +37,8 @@ class PipConflict(Conflict):
         self.output = output
         self.words = {canonicalize_name(word) for word in re.findall(r"\w[\w.-]*\w|\w", output)}
         """The words of uv's explanation, among which are the packages that take part."""
+        yanked = _YANKED.search(output)
+        self.yanked = (yanked[1], yanked[2]) if yanked else None
 
 
 class TooRecent(PipConflict):
@@ -55,7 +60,9 @@ class Unbuildable(PipConflict):
             f"{package} {version} has no wheel for Python {python}, and its build script fails:\n"
             + _indented(output)
         )
-        self.hint = f"take a release of {package} that has wheels, or list it under `conda`"
+        self.hint = _script_hint(
+            output, f"take a release of {package} that has wheels, or list it under `conda`"
+        )
 
 
 class UnbuildableLink(Error):
@@ -64,9 +71,17 @@ class UnbuildableLink(Error):
     def __init__(self, output: str, requirement: str) -> None:
         super().__init__(
             f"a package's build script fails when asked for its requirements:\n{_indented(output)}",
-            "correct the script, or install a wheel of that package",
+            _script_hint(output, "correct the script, or install a wheel of that package"),
         )
         self.requirement = requirement
+
+
+class Misnamed(Error):
+    """A linked source package declares another name than the one that it is listed under."""
+
+    def __init__(self, given: str, declared: str) -> None:
+        super().__init__(f"the source of {given} calls itself {declared}", "list it by that name")
+        self.given, self.declared = given, declared
 
 
 class NotFound(Error):
@@ -126,6 +141,8 @@ def explain(
         return (Error if is_own else Unreachable)(
             f"cannot reach {url[1]}: {cause}", "check the URL" if is_gone else NETWORK_HINT
         )
+    if misnamed := _MISNAMED.search(output):
+        return Misnamed(misnamed[2], misnamed[1])
     if "Git operation" not in output and (error := _of_build(output, python)):
         return error
     if archive := re.search(r"Expected direct URL \(`(\S+)`\) to end in a supported", output):
@@ -150,6 +167,11 @@ def _of_build(output: str, python: str) -> Error | None:
     if release := re.fullmatch(r"([\w.-]+)==(\S+)", failed[1]):
         return Unbuildable(output, python, canonicalize_name(release[1]), release[2])
     return UnbuildableLink(output, failed[1])
+
+
+def _script_hint(output: str, fix: str) -> str:
+    offline = "the script downloads from a host that is out of reach: check the network; or "
+    return offline + fix if _OFFLINE.search(output) else fix
 
 
 def _not_found(package: str, indexes: Sequence[Index]) -> Error:

@@ -97,5 +97,6 @@ def _setup_requires_torch() -> bool:
 
 if _setup_requires_torch():
     sys.meta_path.insert(0, TorchStandIn())
+vars(sys).setdefault("argv", [""])  # runpy reads it, and Python before 3.8 sets it later
 # Python loads only one sitecustomize.
 runpy.run_path(os.path.join(os.path.dirname(__file__), "..", "source_build", "sitecustomize.py"))
