@@ -53,10 +53,10 @@ class _CondaClash(NamedTuple):
     conflict: CondaConflict
 
     def recurs(self, stack: Stack, python: str) -> bool:
-        involved = {b for b in self.stack.bounds if pip_name(b) in self.conflict.explanation}
-        return (python, stack.conda) == (self.python, self.stack.conda) and involved <= _lines(
-            stack
-        )
+        if python != self.python or stack.conda != self.stack.conda:
+            return False
+        involved = (b for b in self.stack.bounds if pip_name(b) in self.conflict.explanation)
+        return _lines(stack).issuperset(involved)
 
 
 class Attempts:

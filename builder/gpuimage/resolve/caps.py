@@ -10,7 +10,7 @@ from gpuimage.compat.versions import at_least
 from gpuimage.fetch.index import Index
 from gpuimage.host.errors import Conflict
 from gpuimage.layers import LAYERS, nvidia
-from gpuimage.resolve.request import Request
+from gpuimage.resolve.request import Request, is_satisfied
 from gpuimage.spec.lock import Package, Stack
 
 # Beyond these caps some features fail. Beyond the others, the framework does not start.
@@ -119,7 +119,7 @@ def undeclared(request: Request, found: Sequence[Package]) -> list[str]:
         for row in facts.table("undeclared")
         if (name := row["package"]) not in pins and at_least(versions.get(name, "0"), row["since"])
         if (other := Requirement(row["requires"])).name in versions
-        and versions[other.name] not in other.specifier
+        and not is_satisfied(other, versions)
     ]
 
 

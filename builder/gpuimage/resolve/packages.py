@@ -18,7 +18,7 @@ from gpuimage.host import files
 from gpuimage.host.errors import Conflict
 from gpuimage.layers import torch
 from gpuimage.resolve import caps, programs, second_cuda
-from gpuimage.resolve.request import Request
+from gpuimage.resolve.request import Request, is_satisfied
 from gpuimage.resolve.waiting import announced
 from gpuimage.resolve.wheels import WheelResolver
 from gpuimage.spec.lock import GLIBC, Lock, Package, Stack
@@ -277,7 +277,7 @@ class PackageSolver:
         needed = [
             row["package"]
             for row in facts.table("system_libraries")
-            if any(_is_met(Requirement(each), locked) for each in row["wheels"].split())
+            if any(is_satisfied(Requirement(each), locked) for each in row["wheels"].split())
         ]
         own = {conda.name_of(spec) for spec in self.request.conda}
         runs_git = not {"git", "gitpython"}.isdisjoint(self.request.names)
@@ -352,12 +352,6 @@ class PackageSolver:
             return second_cuda.conda_dependents(second, solution.conda, self.channel)
 
         raise second_cuda.SecondCuda(second, self.stack, dependents)
-
-
-def _is_met(wanted: Requirement, locked: dict[str, str]) -> bool:
-    return wanted.name in locked and wanted.specifier.contains(
-        locked[wanted.name], prereleases=True
-    )
 
 
 def _as_conda_spec(requirement: str) -> str:

@@ -145,6 +145,12 @@ def pip_name(text: str) -> str:
     return canonicalize_name(requirement(text).name)
 
 
+def is_satisfied(wanted: Requirement, versions: Mapping[str, str]) -> bool:
+    """Tell whether a package is among `versions`, in a release or pre-release that will do."""
+    version = versions.get(canonicalize_name(wanted.name))
+    return version is not None and wanted.specifier.contains(version, prereleases=True)
+
+
 def conda_name(text: str) -> str:
     return conda.name_of(text)
 

@@ -6,9 +6,9 @@ import tempfile
 import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import tomlkit
 from packaging.requirements import InvalidRequirement, Requirement
@@ -24,15 +24,30 @@ from gpuimage.host.secrets import redact
 from gpuimage.resolve import old_builds, pylock, uv_errors
 from gpuimage.resolve.interpreters import Interpreters
 from gpuimage.resolve.pylock import LocalPackage
+from gpuimage.resolve.request import is_satisfied
 from gpuimage.resolve.waiting import announced
 from gpuimage.spec.lock import GLIBC, Package
 from gpuimage.spec.recipe import has_credentials
 
 
-class _Question(NamedTuple):
-    requirements: frozenset[str]
-    constraints: frozenset[str]
-    context: tuple[object, ...]
+@dataclass(frozen=True)
+class _Question:
+    """All that decides a resolution. uv favours the requirements that come first."""
+
+    requirements: tuple[str, ...]
+    constraints: tuple[str, ...]
+    python: str
+    index: str | None
+    prefer: tuple[Package, ...]
+    local: tuple[LocalPackage, ...]
+
+    @property
+    def context(self) -> tuple[object, ...]:
+        return self.python, self.index, self.prefer, self.local
+
+    @property
+    def unordered(self) -> tuple[object, ...]:
+        return frozenset(self.requirements), frozenset(self.constraints), self.context
 
 
 class WheelResolver:
@@ -49,7 +64,7 @@ class WheelResolver:
         self.pypi = Index(sources)
         self._extra = [Index(sources, url) for url in sources.indexes]
         self._answers: dict[_Question, tuple[tuple[Package, ...], set[str]]] = {}
-        self._conflicts: dict[_Question, Conflict] = {}
+        self._conflicts: dict[tuple[object, ...], Conflict] = {}
         self._undeclared: dict[str, list[str]] = {}
         """The packages that each build script may import without declaring them."""
 
@@ -70,10 +85,11 @@ class WheelResolver:
         """Resolve the requirements, keeping `prefer`'s versions where possible."""
         if not requirements and not local:
             return ()
-        context = (python, index, tuple(prefer), tuple(local))
-        question = _Question(frozenset(requirements), frozenset(constraints), context)
-        if question in self._conflicts:
-            raise self._conflicts[question]
+        question = _Question(
+            tuple(requirements), tuple(constraints), python, index, tuple(prefer), tuple(local)
+        )
+        if question.unordered in self._conflicts:
+            raise self._conflicts[question.unordered]
         for earlier, (packages, undated) in self._answers.items():
             if _still_holds(packages, earlier, question):
                 self.undated = undated
@@ -82,41 +98,33 @@ class WheelResolver:
         listing = redact(", ".join(named[:3])) + (f" and {len(named) - 3} more" * (len(named) > 3))
         try:
             with announced(f"trying {listing} on Python {python}"):
-                packages = self._resolve(requirements, python, constraints, index, prefer, local)
+                packages = self._resolve(question)
         except Conflict as conflict:
-            self._conflicts[question] = conflict
+            self._conflicts[question.unordered] = conflict
             raise
         self._answers[question] = packages, self.undated
         return packages
 
-    def _resolve(
-        self,
-        requirements: Sequence[str],
-        python: str,
-        constraints: Sequence[str],
-        index: str | None,
-        prefer: Sequence[Package],
-        local: Sequence[LocalPackage],
-    ) -> tuple[Package, ...]:
+    def _resolve(self, question: _Question) -> tuple[Package, ...]:
+        requirements, local, index = question.requirements, question.local, question.index
         self._require_access(requirements)
         with tempfile.TemporaryDirectory(dir=files.private_tmp()) as name:
             directory = Path(name)
             (directory / "requirements.in").write_text(
                 "\n".join([*requirements, *(each.path.as_uri() for each in local)])
             )
-            (directory / "constraints.txt").write_text("\n".join(constraints))
-            (directory / "pylock.toml").write_text(pylock.preferences(prefer))
-            pins = _pinned(requirements, constraints)
-            self._compile_dated(directory, python, index, pins, requirements, prefer)
+            (directory / "constraints.txt").write_text("\n".join(question.constraints))
+            (directory / "pylock.toml").write_text(pylock.preferences(question.prefer))
+            self._compile_dated(directory, question)
             resolved = tomllib.loads((directory / "pylock.toml").read_text()).get("packages", [])
         links = {canonicalize_name(r.name): r.url for r in map(Requirement, requirements) if r.url}
-        earlier = {(package.name, package.version): package for package in prefer}
+        earlier = {(package.name, package.version): package for package in question.prefer}
         if index or self._extra or self._sources.find_links:
             self.pypi.prefetch((entry["name"] for entry in resolved), parse=False)
         return tuple(
             pylock.local_package(entry, local, directory)
             or pylock.linked_package(entry, links.get(entry["name"]), earlier)
-            or self._indexed_package(entry, python, index, earlier)
+            or self._indexed_package(entry, question.python, index, earlier)
             for entry in resolved
         )
 
@@ -168,27 +176,21 @@ class WheelResolver:
             )
         return replace(package, source="url", url=url)
 
-    def _compile_dated(
-        self,
-        directory: Path,
-        python: str,
-        index: str | None,
-        pins: set[str],
-        requirements: Sequence[str],
-        prefer: Sequence[Package],
-    ) -> None:
+    def _compile_dated(self, directory: Path, question: _Question) -> None:
         """Resolve as of the recipe's date, except for pinned packages and what they require."""
+        requirements, python = question.requirements, question.python
+        pins = _pinned(requirements, question.constraints)
         self.undated = set()
         read: set[str] = set()
         while True:
             settings = {
-                "no-build-package": _wheels_only(requirements, prefer),
+                "no-build-package": _wheels_only(requirements, question.prefer),
                 "extra-build-dependencies": self._undeclared,
                 "exclude-dependencies": _needless(),
             }
             (directory / "uv.toml").write_text(tomlkit.dumps(settings))
             try:
-                return self._compile(directory, python, index, pins | self.undated)
+                return self._compile(directory, python, question.index, pins | self.undated)
             except (uv_errors.Unbuildable, uv_errors.UnbuildableLink) as error:
                 if error.requirement in read:
                     raise
@@ -255,24 +257,24 @@ def _run(command: Sequence[str], env: dict[str, str], directory: Path) -> None:
 
 def _still_holds(packages: Sequence[Package], earlier: _Question, question: _Question) -> bool:
     """Tell whether a question only adds conditions that an earlier answer already meets."""
+    requirements, constraints = set(question.requirements), set(question.constraints)
     if not (
         earlier.context == question.context
-        and earlier.requirements <= question.requirements
-        and earlier.constraints <= question.constraints
+        and requirements.issuperset(earlier.requirements)
+        and constraints.issuperset(earlier.constraints)
     ):
         return False
     found = {package.name: package.version for package in packages}
 
     def is_met(line: str, *, is_required: bool) -> bool:
         wanted = Requirement(line)
-        if (version := found.get(canonicalize_name(wanted.name))) is None:
+        if canonicalize_name(wanted.name) not in found:
             return not is_required
-        is_plain = not (wanted.extras or wanted.url)
-        return is_plain and wanted.specifier.contains(version, prereleases=True)
+        return not (wanted.extras or wanted.url) and is_satisfied(wanted, found)
 
     return all(
-        is_met(line, is_required=True) for line in question.requirements - earlier.requirements
-    ) and all(is_met(c, is_required=False) for c in question.constraints - earlier.constraints)
+        is_met(line, is_required=True) for line in requirements.difference(earlier.requirements)
+    ) and all(is_met(c, is_required=False) for c in constraints.difference(earlier.constraints))
 
 
 def _pinned(requirements: Sequence[str], constraints: Sequence[str]) -> set[str]:
