@@ -119,6 +119,14 @@ def test_a_tensorflow_that_links_the_driver_passes_verification(equipped):
     assert verdict["verdict"] == "runs"
 
 
+def test_tensorflow_2_12_works_without_the_jax_that_it_requires(equipped):
+    equipped.write("gpuimage.toml", 'frameworks = ["tensorflow==2.12"]')
+    (verdict,) = equipped.json("build", *A100)["gpus"]
+    assert verdict["verdict"] == "runs"
+    assert equipped.json("selftest", "--cpu")["ok"]
+    assert python(equipped, "import importlib.util as u; print(u.find_spec('jax'))") == "None"
+
+
 def test_a_package_that_needs_torchscript_is_named(equipped):
     equipped.write("gpuimage.toml", TORCH + 'pip = ["e3nn==0.4.4"]')
     warned = equipped("build", *A100).stderr
