@@ -1,6 +1,7 @@
 """Mend a request whose packages do not resolve, or say how it could be mended."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -100,9 +101,7 @@ class Mender:
                 return replace(request, conda=specs), [_WIDENED.format(wider, spec)]
         for name, version in caps.exact_pins(request).items():
             if name in torch.COMPANIONS and name in named:  # beside conda's torch, they are conda's
-                wider = f"{series(version)}.*"
-                remark = _WIDENED.format(f"{name}=={wider}", f"{name}=={version}")
-                return repinned(request, {name: wider}), [remark]
+                return _widened(request, {name: version}, series)
         return request, []
 
     def _with_moved_pins(self, request: Request, error: Unsolved) -> _Mended:
@@ -143,7 +142,12 @@ def _with_condas_versions(request: Request, conflict: Overruled) -> _Mended:
     far = [m for m in moves if major(m.old) != major(m.new) and major(m.old) < _YEAR_AS_MAJOR]
     if not far:
         return repinned(request, conflict.versions), [f"locked {move}" for move in moves]
-    wider = {move.name: f"{major(move.old)}.*" for move in far if "." in move.old}
+    return _widened(request, {move.name: move.old for move in far if "." in move.old}, major)
+
+
+def _widened(request: Request, pins: dict[str, str], prefix: Callable[[str], object]) -> _Mended:
+    """Let each pinned pip package take any release that shares a prefix of its version."""
+    wider = {name: f"{prefix(version)}.*" for name, version in pins.items()}
     remarks = [_WIDENED.format(f"{n}=={each}", f"{n}=={pins[n]}") for n, each in wider.items()]
     return repinned(request, wider), remarks
 
