@@ -23,6 +23,12 @@ def lock(gpuimage, recipe, status=0):
     return gpuimage("lock", status=status).stderr
 
 
+def linked(server, folder, script):
+    """Serve a source package with this setup.py, and return its requirement."""
+    server.files[f"/{folder}/ext-1.0.tar.gz"] = sdist({"setup.py": script})
+    return f"ext @ {server.url}/{folder}/ext-1.0.tar.gz"
+
+
 def versions(gpuimage, source="pip"):
     found = getattr(locks.load(gpuimage.directory / "gpuimage.lock"), source)
     return {package.name: package.version for package in found}
@@ -263,8 +269,7 @@ def test_an_invalid_version_is_repaired_on_python_3_7_too(gpuimage, server):
         "import setuptools, sys\nassert sys.version_info < (3, 8)\n"
         "setuptools.setup(name='ext', version='1.0', install_requires=['six>=1.'])"
     )
-    server.files["/early/ext-1.0.tar.gz"] = sdist({"setup.py": script})
-    link = f"ext @ {server.url}/early/ext-1.0.tar.gz"
+    link = linked(server, "early", script)
     gpuimage.write("gpuimage.toml", f'python = "3.7"\npip = ["{link}"]')
     gpuimage("build")
     assert versions(gpuimage).keys() == {"ext", "six"}
@@ -311,8 +316,7 @@ def test_a_pin_that_conda_overrules_stays_in_its_major_version(gpuimage):
 def test_a_script_that_downloads_is_said_to(gpuimage, server):
     gpuimage.write("site.toml", "")
     script = "import urllib.request\nurllib.request.urlopen('http://127.0.0.1:1')"
-    server.files["/fetching/ext-1.0.tar.gz"] = sdist({"setup.py": script})
-    link = f"ext @ {server.url}/fetching/ext-1.0.tar.gz"
+    link = linked(server, "fetching", script)
     gpuimage.write("gpuimage.toml", f'python = "3.11"\npip = ["{link}"]')
     assert "script downloads from a host" in gpuimage("lock", status=1, traceback=True).stderr
 
@@ -327,11 +331,10 @@ def test_a_script_that_refuses_this_python_is_read_with_the_images(gpuimage):
 def test_a_script_may_import_what_the_image_has_without_declaring_it(gpuimage, server):
     gpuimage.write("site.toml", "")
     script = "import numpy, pip, setuptools\nsetuptools.setup(name='ext', version='1.0')"
-    server.files["/undeclared/ext-1.0.tar.gz"] = sdist({"setup.py": script})
-    link = f'"ext @ {server.url}/undeclared/ext-1.0.tar.gz"'
-    gpuimage.write("gpuimage.toml", f'python = "3.11"\npip = [{link}]')
+    link = linked(server, "undeclared", script)
+    gpuimage.write("gpuimage.toml", f'python = "3.11"\npip = ["{link}"]')
     assert "No module named 'numpy'" in gpuimage("lock", status=1, traceback=True).stderr
-    lock(gpuimage, f'pip = [{link}, "numpy"]')
+    lock(gpuimage, f'pip = ["{link}", "numpy"]')
     gpuimage("build")
     assert versions(gpuimage)["ext"] == "1.0"
 
