@@ -93,6 +93,16 @@ def mount(image: int, offset: int, point: Path, server: Path) -> None:
         raise
 
 
+def keep_namespace() -> None:
+    """Keep this mount namespace until the job ends. Call it after the last `mount`.
+
+    Apptainer leaves for a namespace of its own, and only then looks for its files beside
+    /proc/self/exe. Had this one ended, that link would lack the mount point of the file system
+    that holds Apptainer, such as /home.
+    """
+    os.set_inheritable(os.open("/proc/self/ns/mnt", os.O_RDONLY), True)
+
+
 def _serve(server: Path, image: int, offset: int, device: int, wait: int) -> None:
     """Exec the FUSE server once the parent has mounted. Call this only in a forked child."""
     try:

@@ -40,7 +40,9 @@ def supply(image: Image, runtime: Runtime, mode: str | None) -> RootFs:
             rootless = True
             if server and mode != "unpack":
                 pairs = zip(opened, ("mount", "overlay"), strict=False)
-                return RootFs(Root(*(_mounted(*each, server, name) for each, name in pairs)), True)
+                root = Root(*(_mounted(*each, server, name) for each, name in pairs))
+                mount.keep_namespace()
+                return RootFs(root, True)
     if mode == "runtime" or (not rootless and mode != "unpack"):
         return RootFs(Root(*(each.path for each in image.files)), rootless)
     from gpuimage.runtime import unpacking
