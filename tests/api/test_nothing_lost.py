@@ -114,6 +114,10 @@ def test_a_fetched_apptainer_that_lost_a_file_is_mended(equipped, project, build
     (tools / ".stock.json").unlink()  # as in a store from before there were records
     project('pip = ["six"]')
     assert "has lost files" in equipped("build").stderr
+    shutil.rmtree(tools)
+    assert "gpuimage build" in equipped("run", "--cpu", "true", status=125).stderr
+    assert "is up to date" in equipped("build").stderr
+    equipped("run", "--cpu", "true")
 
 
 @pytest.mark.real

@@ -12,6 +12,7 @@ from gpuimage.host.errors import Error
 from gpuimage.image import store
 from gpuimage.image.store import Image, Store
 from gpuimage.render.contents import Contents
+from gpuimage.runtime import apptainer, provision
 from gpuimage.spec.site import Site
 
 
@@ -38,6 +39,8 @@ def build(
         must_build = force or _is_missing_from_engine(builder, name, key)
         if not must_build and (image := _already_built(own, keys, name)):
             console.say(f"{name} is up to date")
+            if builder.engine is None:  # a job that lacks Apptainer sends its user here
+                provision.ensure_runtime(site, sources)
             if image.manifest and image.manifest.compiled:
                 from gpuimage.builders.direct import editable
 
@@ -65,7 +68,6 @@ def prefetch(contents: Contents, site: Site, sources: Sources, compression: str)
     from gpuimage.builders.direct import prefetch
     from gpuimage.builders.workspace import Workspace
     from gpuimage.image.part_index import PartIndex
-    from gpuimage.runtime import apptainer, provision
 
     own = store.own()
     provision.mend(sources)  # the node's own may lack the helper programs
@@ -119,9 +121,8 @@ def _build_directly(
     from gpuimage.builders.workspace import Workspace
     from gpuimage.image.part_index import PartIndex
     from gpuimage.image.parts import DamagedPart
-    from gpuimage.runtime.provision import ensure_runtime
 
-    runtime, own = ensure_runtime(site, sources), store.own()
+    runtime, own = provision.ensure_runtime(site, sources), store.own()
     while True:
         images = [*map(own.path, own.digests()), *([base.path] if base else [])]  # the last wins
         with files.work_dir(files.private_tmp()) as work:
