@@ -1,11 +1,13 @@
 """On a cluster, the store, the project and scratch are each on a file system of their own."""
 
 import shlex
+import shutil
 
 import pytest
 
-from support.cli import GPUIMAGE
+from support.cli import GPUIMAGE, need
 from support.driver import V100
+from support.images import hollow
 
 pytestmark = pytest.mark.real
 
@@ -31,3 +33,13 @@ def test_an_image_is_built_changed_and_run_across_mounts(gpuimage, driver):
     gpuimage.command = ("unshare", "--map-root-user", "--mount", "sh", "-ec")
     ran = gpuimage(STEPS % shlex.quote(GPUIMAGE), env=driver(V100))
     assert ran.stdout.split() == ["image", "overlay", "copy", "bundle"]
+
+
+def test_a_store_that_is_mounted_noexec_is_named_as_the_cause(gpuimage):
+    need(not shutil.which("apptainer"), "this machine has an Apptainer of its own")
+    hollow(gpuimage, "tf")
+    script = 'mount --bind -o noexec "$GPUIMAGE_HOME" "$GPUIMAGE_HOME" && exec "$@"'
+    noexec = ("unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh")
+    assert "noexec" in gpuimage("run", "--cpu", "true", before=noexec, status=125).stderr
+    assert "noexec" in gpuimage("build", "--python=3.11", before=noexec, status=1).stderr
+    assert "noexec" in gpuimage("doctor", before=noexec, status=1).stdout

@@ -66,6 +66,7 @@ def _run(name: str, examine: Callable[[], str]) -> Check:
 
 def _runtime(site: Site) -> str:
     if (runtime := apptainer.find(site)) is None:
+        tools.require_runnable()
         return "none yet; the first build fetches Apptainer, or set `setup` to load the site's"
     if runtime.is_fetched and tools.has_lost_files():
         raise Error(f"{tools.directory()} has lost files", "any `gpuimage build` fetches them")

@@ -25,6 +25,7 @@ def prepare(plan: Plan, site: Site) -> Invocation:
         _mend_tools(site)
     runtime = apptainer.find(site)
     if runtime is None:
+        tools.require_runnable(Refusal)
         raise Refusal(
             "this node has neither apptainer nor singularity",
             "load the site's module, or run `gpuimage build` on the login node, which fetches one",

@@ -46,6 +46,8 @@ def ensure_runtime(site: Site, sources: Sources) -> Runtime:
     runtime = apptainer.find(site)
     if runtime and runtime.helper("unsquashfs") and (runtime.fuse_server or not mount.has_fuse()):
         return runtime
+    if runtime is None:
+        tools.require_runnable()
     mend(sources)
     if runtime := apptainer.find(site):
         return runtime

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from gpuimage.host import paths, purges
+from gpuimage.host.errors import Error
 from gpuimage.runtime.apptainer import TOOLS
 
 _RECORD = ".stock.json"
@@ -13,6 +14,16 @@ _UNUSED = ("conda-meta", "include", "man", "share")
 
 def directory() -> Path:
     return paths.home() / TOOLS
+
+
+def require_runnable(kind: type[Error] = Error) -> None:
+    """Raise this kind of error if no program can run from the store."""
+    nearest = next(filter(os.path.exists, directory().parents))
+    if os.statvfs(nearest).f_flag & os.ST_NOEXEC:
+        raise kind(
+            f"Apptainer cannot run from {paths.home()}: its file system is mounted noexec",
+            "load the site's apptainer module, or set GPUIMAGE_HOME to another file system",
+        )
 
 
 def has_lost_files() -> bool:
