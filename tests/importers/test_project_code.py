@@ -21,9 +21,16 @@ def test_the_framework_that_the_code_imports_is_added(desk):
     [("jax", (), ("jax",)), ("tensorflow-cpu", (), ()), ("tqdm", ("--framework=jax",), ("jax",))],
 )
 def test_a_stated_framework_is_not_second_guessed(desk, text, flags, frameworks):
-    desk.write("train.py", "import flax, os\nimport torch\n")
+    desk.write("train.py", "import flax, keras, os\nimport torch\n")
     desk.write("data.py", "import torch\n")
     assert desk.init(text, *flags).recipe.frameworks == frameworks
+
+
+def test_every_module_of_an_import_statement_counts(desk):
+    desk.write("train.py", "import os.path, numpy as jax, torch.nn as nn  # not, cupy\n")
+    found = desk.init("tqdm")
+    assert found.recipe.frameworks == ("torch",)
+    assert "NOT LISTED" not in (desk.directory / "gpuimage.toml").read_text()
 
 
 def test_a_second_framework_that_the_code_imports_is_noted(desk):
@@ -42,6 +49,7 @@ def test_a_listed_framework_that_nothing_imports_does_not_hide_the_one_in_use(de
     desk.write("train.py", "import torch\n")
     recipe = desk.init("tensorflow==2.4.1").recipe
     assert (recipe.frameworks, recipe.cpu_only) == (("torch",), ("tensorflow",))
+    assert desk.init("tensorflow-cpu").recipe.frameworks == ("torch",)
     desk.write("model.py", "import keras\n")
     assert desk.init("tensorflow==2.4.1").recipe.frameworks == ("tensorflow==2.4.1",)
 

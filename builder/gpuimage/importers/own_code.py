@@ -20,10 +20,7 @@ _DECLARED = r"""(?:^|[(,])\s*{}\s*=\s*["']([\w.+-]+)["']"""
 def add_imported_framework(draft: Draft) -> None:
     """Add the framework that the code imports most, if the file lists none that it imports."""
     names = {each.name for each in draft.entries}
-    listed = filter(None, map(frameworks.layer_of, draft.entries))
-    has_one = any(frameworks.is_imported(draft, each) for each in listed)
-    has_one |= advice.CPU_TENSORFLOW in names
-    if has_one or draft.locks:
+    if draft.locks or any(frameworks.is_imported(draft, each) for each in _listed(draft)):
         return
     name = max(layers.LAYERS, key=lambda each: draft.imports[each])
     if not draft.imports[name]:
@@ -40,15 +37,22 @@ def add_imported_framework(draft: Draft) -> None:
 
 def note_unlisted_frameworks(draft: Draft) -> None:
     """Warn of each framework that the code imports and that the image may lack."""
-    listed = set(map(frameworks.layer_of, draft.entries))
-    listed |= {"tensorflow" for each in draft.entries if each.name == advice.CPU_TENSORFLOW}
-    for name in sorted(layers.LAYERS.keys() - listed):
+    for name in sorted(layers.LAYERS.keys() - _listed(draft)):
         if count := draft.imports[name]:
             draft.note(
                 name,
                 f"NOT LISTED, although {count} of the project's files import it; if you run "
                 f"those: gpuimage add {name}",
             )
+
+
+def _listed(draft: Draft) -> set[str]:
+    """Return the frameworks that the file lists, in any build."""
+    found = (
+        "tensorflow" if each.name == advice.CPU_TENSORFLOW else frameworks.layer_of(each)
+        for each in draft.entries
+    )
+    return set(filter(None, found))
 
 
 def take_own_packages(draft: Draft, code: ProjectCode) -> None:

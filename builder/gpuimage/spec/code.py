@@ -12,7 +12,8 @@ from gpuimage.spec.local import project_files
 
 _MAX_FILES, _MAX_BYTES = 50_000, 2_000_000
 # In a notebook, a line of code starts with a quote.
-_IMPORT = re.compile(rb'^[ \t"]*(?:import (\w+)|from (\w+)[\w.]* import\b)', re.MULTILINE)
+_IMPORT = re.compile(rb'^[ \t"]*(?:import ([\w., ]+)|from (\w+)[\w.]* import\b)', re.MULTILINE)
+_MODULE = re.compile(rb"(?:^|,) *(\w+)")
 
 
 class ProjectCode:
@@ -29,7 +30,8 @@ class ProjectCode:
         """Return the number of files that import each top-level module."""
         found: Counter[str] = Counter()
         for text in self._texts((".py", ".ipynb")):
-            found.update({(plain or parent).decode() for plain, parent in _IMPORT.findall(text)})
+            listed = b",".join(plain or parent for plain, parent in _IMPORT.findall(text))
+            found.update(set(map(bytes.decode, _MODULE.findall(listed))))
         return found
 
     def may_use(self, package: str) -> bool:
