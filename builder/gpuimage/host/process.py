@@ -1,6 +1,7 @@
 """Run other programs and wait for them."""
 
 import os
+import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,7 +17,8 @@ class ProgramFailed(Error):
     """A program exited with an error. A caller can parse `output` for a better message."""
 
     def __init__(self, doing: str, output: str, returncode: int) -> None:
-        tail = "\n".join(f"  {line}" for line in output.strip().splitlines()[-25:])
+        plain = re.sub(r"\x1b\[[0-9;]*m", "", output)  # Apptainer colours even a pipe
+        tail = "\n".join(f"  {line}" for line in plain.strip().splitlines()[-25:])
         super().__init__(f"{doing} failed" + (f":\n{tail}" if tail else f" (status {returncode})"))
         self.output = output
         self.returncode = returncode
