@@ -61,3 +61,24 @@ def test_an_editable_extension_is_stale_after_an_edit_and_is_recompiled(equipped
     assert "compiling lab" not in equipped("build", "--offline", cwd=clone).stderr
     assert equipped("run", "--cpu", "job.py", cwd=clone).stdout == "2 None\n"
     assert locks.load(clone / "gpuimage.lock") == locks.load(equipped.directory / "gpuimage.lock")
+
+
+ARCHIVING = """
+import subprocess, sys
+if "bdist_wheel" in sys.argv:
+    subprocess.run(["make", "-C", "c"], check=True)
+"""
+MAKEFILE = "libone.a: one.o\n\t%s rcs $@ $<\n\tranlib $@\n"
+
+
+@pytest.mark.parametrize("conda", ["", '"gcc=14", "gxx=14"'], ids=["no compiler", "own compiler"])
+def test_a_build_has_make_and_ar_and_their_failure_is_shown(equipped, project, conda):
+    project(f'local = ["lab"]\nconda = [{conda}]')
+    sources = {"setup.py": ARCHIVING + SETUP, "lab/__init__.py": "", "c/fast.c": MODULE}
+    sources |= {"c/answer.h": "#define ANSWER 1", "c/one.c": "int one = 1;"}
+    for name, text in {**sources, "c/Makefile": MAKEFILE % "no-archiver"}.items():
+        equipped.write(f"lab/{name}", text)
+    assert "no-archiver: No such file" in equipped("build", status=1).stderr
+    equipped.write("lab/c/Makefile", MAKEFILE % "ar")
+    equipped("build")
+    assert equipped("run", "--cpu", "python", "-c", "import lab.fast").stderr == ""

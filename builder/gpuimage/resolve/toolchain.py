@@ -22,6 +22,7 @@ from gpuimage.resolve.source_packages import Outline, outline
 from gpuimage.resolve.wheels import WheelResolver
 from gpuimage.spec.lock import GLIBC, Lock, Package, SourceBuild
 
+_BUILD_TOOLS = ("make", "ninja", "binutils")  # gcc brings `ar` only under a prefixed name
 _NVCC = ("cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cudart-static", "cuda-driver-dev")
 _HEADERS = (
     *("libcublas-dev", "libcusparse-dev", "libcusolver-dev", "libcurand-dev", "libcufft-dev"),
@@ -166,11 +167,11 @@ def _specs(lock: Lock, with_nvcc: bool) -> list[str]:
     needs_headers = "torch" in lock.stack.frameworks and "libcusparse-dev" not in have
     add_nvcc = with_nvcc and ("cuda-nvcc" not in have or needs_headers)
     if has_compiler and not add_nvcc:
-        return []
+        return [name for name in _BUILD_TOOLS if lock.source_builds and name not in have]
     compilers = nvidia.compilers(lock.stack.cuda or facts.cuda_releases("12")[0])
     if "gcc" in have:
         compilers = tuple(f"{name}={have['gcc']}" for name in ("gcc", "gxx"))
-    specs = ["make", "ninja"]
+    specs = list(_BUILD_TOOLS)
     specs += [] if has_compiler else [*compilers, f"sysroot_linux-64={GLIBC}"]
     return specs + ([*_NVCC, *_HEADERS] if add_nvcc else [])
 

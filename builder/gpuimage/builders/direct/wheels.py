@@ -22,6 +22,11 @@ from gpuimage.spec import local
 from gpuimage.spec.lock import Lock, Package, SourceBuild
 
 _BATCH_BYTES, _BATCH_PACKAGES = 30_000_000, 10
+_COMPILER_ERROR = re.compile(r"^.*(?::\d+|\(\d+\)): (?:fatal )?error\b.*$", re.MULTILINE)
+# CMake gives the reason after its line, and make before.
+_BUILD_TOOL_ERROR = re.compile(
+    r"^ *CMake Error\b.*\n.*|^(?:(?!.*\*\*\*).*\n)?.*make(?:\[\d+\])?: \*\*\* .*", re.MULTILINE
+)
 _OUT_OF_MEMORY = "the compiler was killed, probably for its memory: set GPUIMAGE_JOBS=1"
 _NO_NVCC = "it compiles CUDA code: add --conda cuda-nvcc --conda cuda-libraries-dev"
 _NO_COMPILER = "it requires a compiler: add --conda gcc --conda gxx --conda make"
@@ -194,6 +199,7 @@ def _explain(error: process.ProgramFailed, directory: Path) -> Error:
         "no such file or directory: 'g++'": _NO_COMPILER,
         "'gcc' failed: no such file": _NO_COMPILER,
         "'g++' failed: no such file": _NO_COMPILER,
+        "error running link command: no such file": "its lock has no `ar`: gpuimage lock --update",
         "401 unauthorized": f"the server requires a login: {logins.HINT}",
         "403 forbidden": f"the server refuses access: {logins.HINT}",
         "failed to fetch": sources.NETWORK_HINT,
@@ -201,8 +207,8 @@ def _explain(error: process.ProgramFailed, directory: Path) -> Error:
     }
     hint = next((hint for phrase, hint in hints.items() if phrase in output), None)
     # A compiler's diagnosis is seldom among the last lines, which are the build's traceback.
-    found = re.findall(r"^.*(?::\d+|\(\d+\)): (?:fatal )?error\b.*$", error.output, re.MULTILINE)
-    diagnoses = [f"  {line.strip()}" for line in dict.fromkeys(found)][:8]
+    found = _COMPILER_ERROR.findall(error.output) or _BUILD_TOOL_ERROR.findall(error.output)
+    diagnoses = [f"  {' '.join(line.split())}" for line in dict.fromkeys(found)][:8]
     first_line = error.message.partition("\n")[0]
     message = "\n".join([first_line, *diagnoses]) if diagnoses else error.message
     return Error(secrets.redact(message), hint)
