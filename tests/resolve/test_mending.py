@@ -490,3 +490,17 @@ def test_gym_with_its_invalid_version_builds(gpuimage):
     gpuimage("build")
     script = "import gym; print(gym.make('CartPole-v1').reset().shape)"
     assert gpuimage("run", "--cpu", "python", "-c", script).stdout == "(4,)\n"
+
+
+def test_tensorflow_addons_is_held_to_a_release_for_that_tensorflow(gpuimage):
+    del gpuimage.env["GPUIMAGE_SITE"]
+    gpuimage.write("gpuimage.toml", 'frameworks = ["tensorflow==2.1"]\npip = ["tensorflow-addons"]')
+    gpuimage("lock")
+    assert versions(gpuimage)["tensorflow-addons"] == "0.9.1"
+
+
+def test_a_linked_wheel_decides_the_python(gpuimage, server):
+    server.publish("ext", "1.0", tag="cp310-cp310-linux_x86_64")
+    link = f"{server.url}/files/ext-1.0-cp310-cp310-linux_x86_64.whl"
+    gpuimage.write("gpuimage.toml", f'pip = ["ext @ {link}"]')
+    assert gpuimage.json("lock")["python"] == "3.10"
