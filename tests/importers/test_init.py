@@ -175,6 +175,14 @@ def test_what_cannot_be_built_is_recorded_with_the_nearest_that_can(desk, text, 
 
 def test_a_build_that_only_pytorch_offers_names_one_from_pypi(desk):
     assert desk.init("torch==2.0.1+cu118").noted("own index", "torch 2.0.1 with CUDA 11.7")
+    found = desk.init("dependencies:\n- python=3.12\n- pytorch=2.5.1\n- pytorch-cuda=11.8")
+    assert found.noted("own index", "CUDA 11.8", "Python 3.10, from conda-forge")
+
+
+def test_an_export_from_macos_loses_apples_linker(desk):
+    tools = ("cctools", "cctools_osx-arm64", "ld64", "ld64_osx-64", "ldid", "tapi", "jq")
+    found = desk.init("dependencies:\n" + "".join(f"- {name}\n" for name in tools))
+    assert found.recipe.conda == ("jq",)
 
 
 def test_a_release_after_the_tables_is_not_called_unbuildable(desk):

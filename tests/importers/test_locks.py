@@ -144,3 +144,9 @@ def test_a_pixi_lock_for_another_platform_gives_way_to_its_manifest(desk):
     desk.write("pixi.toml", '[workspace]\nplatforms = ["osx-64"]\n[dependencies]\nscipy = "*"')
     found = desk.init(PIXI.replace("linux-64:", "osx-64:"), name="pixi.lock")
     assert found.recipe.conda == ("scipy",) and found.noted("pixi.lock", "NOT READ", "linux-64")
+
+
+def test_a_lock_files_framework_is_not_called_unlisted(desk):
+    desk.write("train.py", "import torch, jax")
+    found = desk.init(UV)
+    assert found.noted("jax: NOT LISTED") and not found.noted("torch: NOT LISTED")

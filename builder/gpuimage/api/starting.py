@@ -39,8 +39,9 @@ def init(*, source: Path | None, force: bool, **flags: Unpack[LayerFlags]) -> In
         own_code.take_own_packages(draft, code)
         if not flags.get("framework"):
             own_code.add_imported_framework(draft)
-            own_code.note_unlisted_frameworks(draft)
     recipe = projects.with_layers(translate.to_recipe(draft, flags.get("python")), flags)
+    if not flags.get("framework"):
+        own_code.note_unlisted_frameworks(draft)  # only now has the draft a lock file's packages
     advice.judge(draft, recipe)
     if source:
         recipe = dating.dated(draft, recipe)

@@ -172,7 +172,8 @@ def _nearest(request: Request, *, own_index: bool = True) -> str | None:
         return None
     best = min(stacks, key=lambda stack: _distance(stack, request))
     python = min(best.pythons, key=lambda each: _version_distance(each, request.python))
-    return replace(best, pythons=(python,)).describe()
+    described = replace(best, pythons=(python,)).describe()
+    return described + ", from conda-forge" * (not own_index and best.supplier == "conda")
 
 
 def _distance(stack: Stack, request: Request) -> tuple[float, ...]:
