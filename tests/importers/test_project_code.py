@@ -33,6 +33,12 @@ def test_every_module_of_an_import_statement_counts(desk):
     assert "NOT LISTED" not in (desk.directory / "gpuimage.toml").read_text()
 
 
+def test_prose_is_not_an_import(desk):
+    desk.write("train.py", '"""We\nimport torch models here.\n"""\r\nimport jax\r\n')
+    assert desk.init("tqdm").recipe.frameworks == ("jax",)
+    assert "NOT LISTED" not in (desk.directory / "gpuimage.toml").read_text()
+
+
 def test_a_second_framework_that_the_code_imports_is_noted(desk):
     desk.write("train.py", "import jax, os\nimport torch\nimport tensorflow\n")
     found = desk.init("torch\ntensorflow-cpu")

@@ -13,7 +13,7 @@ from gpuimage.api.boundary import public
 from gpuimage.api.flags import RecipeFlags, Text, one_of, require_known, text
 from gpuimage.api.results import GpuResult, ImageResult, Layers, PackageResult
 from gpuimage.api.review import review
-from gpuimage.builders import choice, pipeline
+from gpuimage.builders import choice, pipeline, project_imports
 from gpuimage.builders.choice import Builder
 from gpuimage.compat.verdict import Gpu, Verdict, judge
 from gpuimage.fetch.sources import Sources
@@ -108,6 +108,8 @@ def build(
     chosen = choice.choose(builder, text(base), project.recipe, project.directory, site)
     locked = project.lock(gpus, sources)
     image = make(project, locked, chosen, site, sources, compression=compression, force=force)
+    if (path := project.path) and path.name == FILE_NAME and not store.own().project_build(path):
+        project_imports.warn_of_lacking(project.directory, image)
     interpreter = record(project, image)
     if copy:
         with files.replacing(copy) as draft:

@@ -10,6 +10,7 @@ from gpuimage.compat import facts
 from gpuimage.host import console, limits, process, progress
 from gpuimage.host.errors import Error
 from gpuimage.host.paths import VERIFY
+from gpuimage.layers import LAYERS
 from gpuimage.render.contents import ACTIVATED
 from gpuimage.runtime.apptainer import Bind, Root
 from gpuimage.runtime.engines import EngineImage
@@ -20,6 +21,8 @@ FRAMEWORK = "the framework"
 _DOING = "verifying the image"
 _TIMEOUT_SECONDS = 1800
 _DRIFT = re.compile(r"cannot import name|has no attribute|numpy\.dtype size|_ARRAY_API")
+# TensorFlow warns of each optional library that it lacks, whatever else goes wrong.
+_TENSORFLOW_WARNING = re.compile(r"\d{4}-\d\d-\d\d [\d:.]+: [IW] .*\n")
 _OLDER_TORCH = 'take a torch that still has TorchScript: frameworks = ["torch<2.16"]'
 
 
@@ -63,6 +66,7 @@ def _verifying() -> Iterator[None]:
 
 def _explain(problems: list[str]) -> Error:
     """Return the error for these problems, with a hint where the fix is known."""
+    problems = [_TENSORFLOW_WARNING.sub("", problem) for problem in problems]
     missing = re.findall(
         r"(lib[\w.+-]+?\.so)[\w.]*(?:: cannot open| => not found)", "\n".join(problems)
     )
@@ -79,7 +83,9 @@ def _explain(problems: list[str]) -> Error:
         hint = _OLDER_TORCH
     elif any("No module named 'pkg_resources'" in problem for problem in problems):
         hint = "setuptools has removed pkg_resources: gpuimage add 'setuptools<81'"
-    elif any(_DRIFT.search(problem) for problem in problems):
+    elif drifted := [each.partition(":")[0] for each in problems if _DRIFT.search(each)]:
         hint = 'if an old pin has met a later dependency, set as_of = "pins" in the recipe'
+        if LAYERS.keys().isdisjoint(drifted):
+            hint += f"; if jobs do not import it: gpuimage remove {' '.join(drifted)}"
     listed = "\n".join("  " + problem.replace("\n", "\n    ") for problem in problems)
     return Error(f"the image failed verification, and was not stored:\n{listed}", hint)

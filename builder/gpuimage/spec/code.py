@@ -11,8 +11,13 @@ from pathlib import Path
 from gpuimage.spec.local import project_files
 
 _MAX_FILES, _MAX_BYTES = 50_000, 2_000_000
-# In a notebook, a line of code starts with a quote.
-_IMPORT = re.compile(rb'^[ \t"]*(?:import ([\w., ]+)|from (\w+)[\w.]* import\b)', re.MULTILINE)
+_NAMED = rb"[\w.]+(?: +as +\w+)?"
+_STATEMENT = rb'(?:import +(%b(?: *, *%b)*)\s*?(?:$|[;#"\\,])|from +(\w+)[\w.]* +import\b)' % (
+    _NAMED,
+    _NAMED,
+)
+_ANY_IMPORT = re.compile(rb'^[ \t"]*' + _STATEMENT, re.MULTILINE)  # a notebook quotes its lines
+_UNINDENTED_IMPORT = re.compile(b"^" + _STATEMENT, re.MULTILINE)
 _MODULE = re.compile(rb"(?:^|,) *(\w+)")
 
 
@@ -28,11 +33,14 @@ class ProjectCode:
     @cached_property
     def imports(self) -> Counter[str]:
         """Return the number of files that import each top-level module."""
-        found: Counter[str] = Counter()
-        for text in self._texts((".py", ".ipynb")):
-            listed = b",".join(plain or parent for plain, parent in _IMPORT.findall(text))
-            found.update(set(map(bytes.decode, _MODULE.findall(listed))))
-        return found
+        return self._count(_ANY_IMPORT, (".py", ".ipynb"))
+
+    @property
+    def foreign_imports(self) -> Counter[str]:
+        """Count only other projects' modules, and only where a script needs them to start."""
+        own = {name.partition(".")[0] for path in self.files for name in path.split("/")}
+        counts = self._count(_UNINDENTED_IMPORT, (".py",))
+        return Counter({name: count for name, count in counts.items() if name not in own})
 
     def may_use(self, package: str) -> bool:
         """Tell whether the code names a package. Without all of the code, it may."""
@@ -43,6 +51,13 @@ class ProjectCode:
         spellings = ["[-_.]?".join(words), *(w for w in (words[0], words[-1]) if w in self.imports)]
         pattern = re.compile(rf"\b({'|'.join(spellings)})\b".encode(), re.IGNORECASE)
         return any(map(pattern.search, self._texts((".py", ".ipynb", ".sh"))))
+
+    def _count(self, statement: re.Pattern[bytes], suffixes: Sequence[str]) -> Counter[str]:
+        found: Counter[str] = Counter()
+        for text in self._texts(suffixes):
+            listed = b",".join(plain or parent for plain, parent in statement.findall(text))
+            found.update(sorted(set(map(bytes.decode, _MODULE.findall(listed)))))
+        return found
 
     def _texts(self, suffixes: Sequence[str]) -> Iterator[bytes]:
         for path in (self.root / name for name in self.files if name.endswith(tuple(suffixes))):
