@@ -23,9 +23,11 @@ from gpuimage.spec.lock import Lock, Package, SourceBuild
 
 _BATCH_BYTES, _BATCH_PACKAGES = 30_000_000, 10
 _COMPILER_ERROR = re.compile(r"^.*(?::\d+|\(\d+\)): (?:fatal )?error\b.*$", re.MULTILINE)
-# CMake gives the reason after its line, and make before.
 _BUILD_TOOL_ERROR = re.compile(
-    r"^ *CMake Error\b.*\n.*|^(?:(?!.*\*\*\*).*\n)?.*make(?:\[\d+\])?: \*\*\* .*", re.MULTILINE
+    r"^ *(?:ninja: error|nvcc fatal|cc1(?:plus)?: fatal error|\S*ld: cannot find).*"
+    r"|^ *CMake Error\b.*\n.*"  # CMake gives the reason after its line, and make before
+    r"|^(?:(?!.*\*\*\*).*\n)?.*make(?:\[\d+\])?: \*\*\* .*",
+    re.MULTILINE,
 )
 _OUT_OF_MEMORY = "the compiler was killed, probably for its memory: set GPUIMAGE_JOBS=1"
 _NO_NVCC = "it compiles CUDA code: add --conda cuda-nvcc --conda cuda-libraries-dev"
