@@ -205,6 +205,8 @@ def _read(elf: Elf, name: str, always: bool) -> Binary | None:
         driver = forward.from_note(elf.read(note)) if note else None
         return driver and Binary(elf.machine or "", version=driver.cuda, branches=driver.branches)
     file_name, code, tool = name.rpartition("/")[2], fatbin.read(elf), tools.identify(name)
+    if not file_name.startswith("libnccl"):  # NCCL's is untried, so a later card stays a limit
+        code = fatbin.with_relocatable_ptx(elf, code)
     is_noted = _ALWAYS_NOTED.fullmatch(file_name) or extensions.is_telltale(name)
     if not (always or code.targets or tool or is_noted):
         return None

@@ -10,7 +10,7 @@ import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import BinaryIO, NamedTuple
 
 from gpuimage.compat import cubin, versions
@@ -57,6 +57,23 @@ def read(elf: Elf) -> TargetCounts:
     if not elf.has_sections:
         return _count(elf, _scattered_units(elf, elf.whole))
     return _count(elf, units(elf.file, elf.section(".nv_fatbin") or Span(0, 0)))
+
+
+def with_relocatable_ptx(elf: Elf, counts: TargetCounts) -> TargetCounts:
+    """Add the PTX of a file that is one device link (`-rdc`, `-dlto`).
+
+    Where the linked machine code does not serve a card, the driver links the units of another
+    section anew. That works only if all of them have PTX.
+    """
+    section = counts.units <= 1 and not counts.isa and elf.section("__nv_relfatbin")
+    found = list(units(elf.file, section)) if section else []
+    if not counts.units:  # nvcc has linked nothing, and appends its device runtime
+        found = found[:-1] or found
+    ptx = [{entry.target: entry.isa for entry in unit if entry.isa} for unit in found]
+    if not (shared := set.intersection(*map(set, ptx)) if ptx else None):
+        return counts
+    isa = max((each[target] for each in ptx for target in shared), key=versions.numbers)
+    return replace(counts, units=1, targets=counts.targets + Counter(shared), isa=isa)
 
 
 def read_constants(elf: Elf) -> TargetCounts:
