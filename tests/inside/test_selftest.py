@@ -185,3 +185,9 @@ def test_python_tests_an_environment_with_no_container(gpuimage, driver):
     )
     assert "not a Python" in gpuimage("selftest", "--python", "absent", status=125).stderr
     gpuimage("selftest", "--python", prefix, "--image", "tf", status=2)
+
+
+def test_a_framework_that_does_not_load_is_reported_by_the_start_of_its_error(selftest):
+    selftest.write("inside/probe_json.py", "raise OSError('no libnvrtc\\nlooked in:\\n  tk.sh')")
+    (check,) = selftest.json("--cpu", status=1)["checks"]
+    assert check["detail"].startswith("OSError: no libnvrtc")

@@ -103,8 +103,13 @@ def run_checks(name: str, on_cpu: bool) -> Iterator[Record]:
     if not importlib.util.find_spec("numpy"):
         yield {"problem": "the self-test compares with NumPy; install numpy beside " + name}
         return
-    probe = load_probe(name)
-    yield {"versions": probe.versions()}
+    try:
+        probe = load_probe(name)
+        versions = probe.versions()
+    except Exception as error:  # its message may have many lines, of which the first tell the cause
+        yield {"problem": summary(error)}
+        return
+    yield {"versions": versions}
     cards, problem = ([], None) if on_cpu else find_gpus(name, probe)
     yield {"gpus": cards}
     yield {"problem": problem}
