@@ -504,3 +504,12 @@ def test_a_linked_wheel_decides_the_python(gpuimage, server):
     link = f"{server.url}/files/ext-1.0-cp310-cp310-linux_x86_64.whl"
     gpuimage.write("gpuimage.toml", f'pip = ["ext @ {link}"]')
     assert gpuimage.json("lock")["python"] == "3.10"
+
+
+@pytest.mark.parametrize(("pin", "numpy"), [("", "2.4.0"), (', "numpy==2.5.2"', "2.5.2")])
+def test_numpy_stays_below_a_release_that_breaks_numba_cuda(gpuimage, server, pin, numpy):
+    for version in ("2.4.0", "2.5.2"):
+        server.publish("numpy", version, at="/pypi")
+    server.publish("numba-cuda", "0.30.4", requires=["numpy"], at="/pypi")
+    lock(gpuimage, f'pip = ["numba-cuda"{pin}]')
+    assert versions(gpuimage)["numpy"] == numpy

@@ -6,6 +6,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuimage.compat import facts
+from gpuimage.compat.faults import listed
 from gpuimage.compat.versions import at_least
 from gpuimage.fetch.index import Index
 from gpuimage.host.errors import Conflict
@@ -92,8 +93,8 @@ def named_releases(request: Request) -> dict[str, str]:
 
 def excludes(request: Request, name: str, version: str) -> bool:
     """Tell whether the recipe's pip packages rule out this release."""
-    listed = (r for r in request.pip if canonicalize_name(r.name) == name and not r.marker)
-    return not all(each.specifier.contains(version, prereleases=True) for each in listed)
+    named = (r for r in request.pip if canonicalize_name(r.name) == name and not r.marker)
+    return not all(each.specifier.contains(version, prereleases=True) for each in named)
 
 
 def above_placeholders(request: Request, found: Sequence[Package], index: Index) -> list[str]:
@@ -121,6 +122,13 @@ def undeclared(request: Request, found: Sequence[Package]) -> list[str]:
         if (other := Requirement(row["requires"])).name in versions
         and not is_satisfied(other, versions)
     ]
+
+
+def for_numpy(request: Request, found: Sequence[Package]) -> list[str]:
+    """Return upper bounds on an unpinned NumPy beside which another package is known to fail."""
+    rows = listed.broken_pairs({each.name: each.version for each in found})
+    too_new = (row["other_since"] for row in rows if row["other"] == "numpy")
+    return [f"numpy<{each}" for each in too_new if "numpy" not in named_releases(request)]
 
 
 def _is_early(version: str) -> bool:

@@ -216,7 +216,8 @@ class PackageSolver:
             local=self.request.local,
         )
         more = caps.above_placeholders(self.request, found, self.uv.pypi)
-        more += [each for each in caps.undeclared(self.request, found) if each not in pins]
+        known = (*caps.undeclared(self.request, found), *caps.for_numpy(self.request, found))
+        more += [each for each in known if each not in pins]
         return self._wheels([*pins, *more], only) if more else found
 
     @cached_property

@@ -53,17 +53,22 @@ def find(
 
 def pairs(needs: Needs) -> Iterator[Fault]:
     """Yield the faults of `data/pairs.csv`."""
-    for row in facts.table("pairs"):
+    for row in broken_pairs(needs.packages):
         name, other = row["package"], row["other"]
-        own, beside = needs.packages.get(name), needs.packages.get(other)
+        releases = f"{name} {needs.packages[name]} fails beside {other} {needs.packages[other]}"
+        yield Fault(f"{name} ({other})", f"{releases}: {row['reason']}")
+
+
+def broken_pairs(versions: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
+    for row in facts.table("pairs"):
+        own, beside = versions.get(row["package"]), versions.get(row["other"])
         if (
             own
             and beside
             and _within(own, row["since"], row["before"])
             and _within(beside, row["other_since"], row["other_before"])
         ):
-            reason = f"{name} {own} fails beside {other} {beside}: {row['reason']}"
-            yield Fault(f"{name} ({other})", reason)
+            yield row
 
 
 def _is_from_pypi(needs: Needs, tensorflow: str) -> bool:
