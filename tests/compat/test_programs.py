@@ -40,7 +40,8 @@ def test_the_verdict_is_what_the_card_did(gpuimage, nvcc, flags, verdict):
     assert report["gpus"][0]["verdict"] == verdict
 
 
-def test_one_unit_without_ptx_keeps_the_driver_from_linking_anew(gpuimage, nvcc):
+def test_a_link_is_refused_if_one_of_its_units_has_no_code_for_the_card(gpuimage, nvcc):
+    """The card did run `scale` of this program. Files do not tell whether a job calls `other`."""
     gpuimage.write("k.cu", SOURCE)
     gpuimage.write("other.cu", "__global__ void other(int* x) { *x = 1; }")
     for arguments in (

@@ -63,7 +63,7 @@ def with_relocatable_ptx(elf: Elf, counts: TargetCounts) -> TargetCounts:
     """Add the PTX of a file that is one device link (`-rdc`, `-dlto`).
 
     Where the linked machine code does not serve a card, the driver links the units of another
-    section anew. That works only if all of them have PTX.
+    section anew. A target counts only if every unit has PTX for it, as a job may need any.
     """
     section = counts.units <= 1 and not counts.isa and elf.section("__nv_relfatbin")
     found = list(units(elf.file, section)) if section else []
