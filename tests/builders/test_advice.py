@@ -25,6 +25,7 @@ def test_the_first_build_names_the_imports_that_the_image_lacks(equipped, projec
     project('pip = ["six"]')
     equipped.write("train.py", SCRIPT)
     equipped.write("src/helpers/tool.py", "import PIL, tomllib")
+    equipped.write("hydra.ini", "")
     assert "files): PIL (2), hydra (1)\n" in equipped("build").stderr
     assert "lacks" not in equipped("build").stderr
 
@@ -35,3 +36,10 @@ def test_tensorflows_warnings_do_not_hide_why_an_import_fails(equipped, project,
     said = equipped("build", status=1).stderr
     assert "addons: ImportError: cannot import name 'keras_tensor'" in said
     assert ("gpuimage remove addons" in said, "CUDA" in said) == (True, False)
+    assert "set as_of to a day" in said
+
+
+def test_a_requirement_that_a_package_does_not_declare_is_named(equipped, project, server):
+    server.publish("client", "1", {"client.py": "import idna"})
+    project(f'pip = ["client @ {server.url}/files/client-1-py3-none-any.whl"]')
+    assert "add the package that has idna" in equipped("build", status=1).stderr

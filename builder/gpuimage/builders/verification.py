@@ -20,7 +20,9 @@ FRAMEWORK = "the framework"
 
 _DOING = "verifying the image"
 _TIMEOUT_SECONDS = 1800
-_DRIFT = re.compile(r"cannot import name|has no attribute|numpy\.dtype size|_ARRAY_API")
+_DRIFT = re.compile(
+    r"cannot import name|No module named|has no attribute|numpy\.dtype size|_ARRAY_API"
+)
 # TensorFlow warns of each optional library that it lacks, whatever else goes wrong.
 _TENSORFLOW_WARNING = re.compile(r"\d{4}-\d\d-\d\d [\d:.]+: [IW] .*\n")
 _OLDER_TORCH = 'take a torch that still has TorchScript: frameworks = ["torch<2.16"]'
@@ -83,9 +85,19 @@ def _explain(problems: list[str]) -> Error:
         hint = _OLDER_TORCH
     elif any("No module named 'pkg_resources'" in problem for problem in problems):
         hint = "setuptools has removed pkg_resources: gpuimage add 'setuptools<81'"
-    elif drifted := [each.partition(":")[0] for each in problems if _DRIFT.search(each)]:
-        hint = 'if an old pin has met a later dependency, set as_of = "pins" in the recipe'
-        if LAYERS.keys().isdisjoint(drifted):
-            hint += f"; if jobs do not import it: gpuimage remove {' '.join(drifted)}"
+    else:
+        hint = "; ".join(_ways_out(problems)) or None
     listed = "\n".join("  " + problem.replace("\n", "\n    ") for problem in problems)
     return Error(f"the image failed verification, and was not stored:\n{listed}", hint)
+
+
+def _ways_out(problems: Sequence[str]) -> Iterator[str]:
+    """Yield what may mend packages that do not import."""
+    text = "\n".join(problems)
+    if undeclared := re.search(r"No module named '(\w+)'", text):
+        yield f"add the package that has {undeclared[1]}, with `gpuimage add`"
+    elif _DRIFT.search(text):
+        yield "if an old package has met a later one, set as_of to a day when the project worked"
+    failed = [problem.partition(":")[0] for problem in problems]
+    if {*LAYERS, "cuda", "CUDA", "nvcc"}.isdisjoint(failed):
+        yield f"if jobs do not import it: gpuimage remove {' '.join(failed)}"

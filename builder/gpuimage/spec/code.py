@@ -38,7 +38,8 @@ class ProjectCode:
     @property
     def foreign_imports(self) -> Counter[str]:
         """Count only other projects' modules, and only where a script needs them to start."""
-        own = {name.partition(".")[0] for path in self.files for name in path.split("/")}
+        sources = (path for path in self.files if path.endswith((".py", ".pyx", ".so")))
+        own = {name.partition(".")[0] for path in sources for name in path.split("/")}
         counts = self._count(_UNINDENTED_IMPORT, (".py",))
         return Counter({name: count for name, count in counts.items() if name not in own})
 
