@@ -33,6 +33,11 @@ def test_every_module_of_an_import_statement_counts(desk):
     assert "NOT LISTED" not in (desk.directory / "gpuimage.toml").read_text()
 
 
+def test_an_import_counts_after_a_byte_order_mark(desk):
+    (desk.directory / "train.py").write_text("import torch\n", "utf-8-sig")
+    assert desk.init("tqdm").recipe.frameworks == ("torch",)
+
+
 def test_prose_is_not_an_import(desk):
     desk.write("train.py", '"""We\nimport torch models here.\n"""\r\nimport jax\r\n')
     assert desk.init("tqdm").recipe.frameworks == ("jax",)

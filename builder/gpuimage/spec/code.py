@@ -1,6 +1,7 @@
 """What a project's own code imports or names. It is searched as text, and never run."""
 
 import re
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,10 +13,8 @@ from gpuimage.spec.local import project_files
 
 _MAX_FILES, _MAX_BYTES = 50_000, 2_000_000
 _NAMED = rb"[\w.]+(?: +as +\w+)?"
-_STATEMENT = rb'(?:import +(%b(?: *, *%b)*)\s*?(?:$|[;#"\\,])|from +(\w+)[\w.]* +import\b)' % (
-    _NAMED,
-    _NAMED,
-)
+_LISTED = _NAMED + rb"(?: *, *" + _NAMED + rb")*"
+_STATEMENT = rb"(?:import +(" + _LISTED + rb')\s*?(?:$|[;#"\\,])|from +(\w+)[\w.]* +import\b)'
 _ANY_IMPORT = re.compile(rb'^[ \t"]*' + _STATEMENT, re.MULTILINE)  # a notebook quotes its lines
 _UNINDENTED_IMPORT = re.compile(b"^" + _STATEMENT, re.MULTILINE)
 _MODULE = re.compile(rb"(?:^|,) *(\w+)")
@@ -65,4 +64,4 @@ class ProjectCode:
             with suppress(OSError):
                 if path.is_file():  # a pipe would block
                     with path.open("rb") as file:
-                        yield file.read(_MAX_BYTES)
+                        yield file.read(_MAX_BYTES).removeprefix(BOM_UTF8)
