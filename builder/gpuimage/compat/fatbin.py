@@ -65,12 +65,16 @@ def with_relocatable_ptx(elf: Elf, counts: TargetCounts) -> TargetCounts:
     Where the linked machine code does not serve a card, the driver links the units of another
     section anew. A target counts only if every unit has PTX for it, as a job may need any.
     """
-    section = counts.units <= 1 and not counts.isa and elf.section("__nv_relfatbin")
-    found = list(units(elf.file, section)) if section else []
-    if not counts.units:  # nvcc has linked nothing, and appends its device runtime
-        found = found[:-1] or found
+    if counts.units > 1 or counts.isa:
+        return counts
+    found = list(units(elf.file, elf.section("__nv_relfatbin") or Span(0, 0)))
+    if not found:
+        return counts
+    if not counts.units and len(found) > 1:
+        found.pop()  # nvcc has linked nothing, and appends its device runtime
     ptx = [{entry.target: entry.isa for entry in unit if entry.isa} for unit in found]
-    if not (shared := set.intersection(*map(set, ptx)) if ptx else None):
+    shared = set(ptx[0]).intersection(*ptx)
+    if not shared:
         return counts
     isa = max((each[target] for each in ptx for target in shared), key=versions.numbers)
     return replace(counts, units=1, targets=counts.targets + Counter(shared), isa=isa)
