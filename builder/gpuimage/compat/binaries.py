@@ -149,7 +149,8 @@ def relate(
             found.plugins |= _plugins(owner, libraries, is_live=is_live)
     found.conflicts = dict(conflicts.find(root, packages, with_kernels))
     kernels = {name for name, binary in found.binaries.items() if binary.code.targets}
-    found.conflicts.update(Runtimes(root, readable, is_live=is_live).refusals(packages, kernels))
+    runtimes = Runtimes(root, readable, libraries, is_live=is_live)
+    found.conflicts.update(runtimes.refusals(packages, kernels))
 
 
 def add(found: Scan, root: Path, name: str, *, always: bool = False) -> None:
@@ -205,7 +206,7 @@ def _read(elf: Elf, name: str, always: bool) -> Binary | None:
         driver = forward.from_note(elf.read(note)) if note else None
         return driver and Binary(elf.machine or "", version=driver.cuda, branches=driver.branches)
     file_name, code, tool = name.rpartition("/")[2], fatbin.read(elf), tools.identify(name)
-    if not file_name.startswith("libnccl"):  # NCCL's is untried, so a later card stays a limit
+    if tool != "nccl":  # linking it anew is untried, so a later card stays a limit
         code = fatbin.with_relocatable_ptx(elf, code)
     is_noted = _ALWAYS_NOTED.fullmatch(file_name) or extensions.is_telltale(name)
     if not (always or code.targets or tool or is_noted):

@@ -124,19 +124,21 @@ class Elf:
         segments = _SEGMENT.iter_unpack(self.read(self._segments))
         return any(kind == _STACK and flags & _EXECUTABLE for kind, flags in segments)
 
-    def required_versions(self) -> Iterator[tuple[str, str]]:
-        """Yield each library and version whose symbols the file requires: libc's `GLIBC_2.32`."""
+    def required_versions(self) -> dict[str, list[str]]:
+        """Return by library the versions whose symbols the file requires: libc's `GLIBC_2.32`."""
         table, strings = self.section(".gnu.version_r"), self.section(".dynstr")
         if not table or not strings:
-            return
+            return {}
+        found: dict[str, list[str]] = {}
         entries = _VERSION.iter_unpack(self.read(Span(table.start, table.size & ~15)))
         left, library = 0, ""  # each library's entry is followed by those of its versions
         for count, file, name in entries:
             if left:
-                yield library, self._string(strings, name)
+                found.setdefault(library, []).append(self._string(strings, name))
             else:
                 library = self._string(strings, file)
             left = left - 1 if left else count
+        return found
 
     def symbols(self, *, defined: bool) -> Iterator[str]:
         """Yield the symbols that the file exports, or those that it cannot load without."""

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import TypeVar
@@ -113,14 +113,17 @@ class Libraries:
         """Return the libraries that a file requires, and the directories of its run path."""
         return self._links(path)
 
+    def versions(self, path: str) -> Mapping[str, Sequence[str]]:
+        """Return the symbol versions that a file requires of each library."""
+        return self._read(path, Elf.required_versions, dict[str, list[str]]())
+
     def preloaded(self, path: str) -> list[str]:
         """Return NVIDIA's libraries that a file takes symbols from, and yet does not link.
 
         onnxruntime-gpu 1.15 has a module load them instead (microsoft/onnxruntime#16931).
         """
-        versions = self._read(path, lambda elf: dict(elf.required_versions()), dict[str, str]())
         linked = {re.split(r"[-.]", each)[0] for each in self._needed(path)}
-        wanted = filter(None, map(LINKED.fullmatch, versions))
+        wanted = filter(None, map(LINKED.fullmatch, self.versions(path)))
         return [each[0] for each in wanted if each[1] not in linked]
 
     def _find_own_gap(self, path: str) -> str | None:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from gpuimage.compat.elf import Elf, Span, read_or
+from gpuimage.compat.linkage import Libraries
 from gpuimage.compat.owners import TOOLKIT_PACKAGES, Owner, read_text
 from gpuimage.compat.places import Place
 from gpuimage.compat.versions import at_least, numbers
@@ -38,8 +39,11 @@ def glibc() -> str | None:
 class Runtimes:
     """A live tree has this machine's runtimes, and an image its own."""
 
-    def __init__(self, root: Place, readable: Sequence[str], *, is_live: bool) -> None:
+    def __init__(
+        self, root: Place, readable: Sequence[str], libraries: Libraries, *, is_live: bool
+    ) -> None:
         self._root, self._readable, self._is_live = root, readable, is_live
+        self._libraries = libraries
         self._cxx_versions = cache(self._read_cxx_versions)
 
     def refusals(
@@ -132,7 +136,7 @@ class Runtimes:
         return [path for path in self._readable if "bin/py" in path and _INTERPRETER.search(path)]
 
     def _required(self, path: str) -> list[str]:
-        return self._read(path, lambda elf: [name for _, name in elf.required_versions()], [])
+        return [name for names in self._libraries.versions(path).values() for name in names]
 
     def _read(self, path: str, read: Callable[[Elf], _T], default: _T) -> _T:
         return read_or(self._root / path, read, default)
