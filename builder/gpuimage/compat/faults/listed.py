@@ -52,7 +52,7 @@ def find(
 
 
 def pairs(needs: Needs) -> Iterator[Fault]:
-    """Yield the faults of `data/pairs.csv`."""
+    """Yield the faults of `data/pairs.csv` and `data/undeclared.csv`."""
     for row in broken_pairs(needs.packages):
         name, other = row["package"], row["other"]
         releases = f"{name} {needs.packages[name]} fails beside {other} {needs.packages[other]}"
@@ -60,7 +60,7 @@ def pairs(needs: Needs) -> Iterator[Fault]:
 
 
 def broken_pairs(versions: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
-    for row in facts.table("pairs"):
+    for row in (*facts.table("pairs"), *_undeclared_pairs()):
         own, beside = versions.get(row["package"]), versions.get(row["other"])
         if (
             own
@@ -69,6 +69,13 @@ def broken_pairs(versions: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
             and _within(beside, row["other_since"], row["other_before"])
         ):
             yield row
+
+
+def _undeclared_pairs() -> Iterator[facts.Row]:
+    for row in facts.table("undeclared"):
+        if row["reason"]:
+            other, _, floor = row["requires"].partition(">=")
+            yield row | {"before": "", "other": other, "other_since": "", "other_before": floor}
 
 
 def _is_from_pypi(needs: Needs, tensorflow: str) -> bool:
