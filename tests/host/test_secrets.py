@@ -16,6 +16,7 @@ HF = "hf_" + "aB3" * 12
         ("see https://token@example.org, then", "see https://example.org, then"),
         ("https://example.org/w.pth?X-Sig=1&b=2", "https://example.org/w.pth"),
         ("https://example.org/t/ab-12345678/lab", "https://example.org/lab"),
+        ("git+ssh://me:pw@example.org/a", "git+ssh://example.org/a"),
         (f"login {HF}", "login ***"),
     ],
 )
@@ -29,6 +30,7 @@ def test_redact_removes_a_credential(text, public):
     [
         "oras://example.org:5000/lab/tf@sha256:0123",
         "git+https://example.org/lab/code.git@v1#subdirectory=src",
+        "git+ssh://alice@example.org/code.git@v1",
         "pip install hf_transfer sk-video; echo $? /t/short",
     ],
 )

@@ -62,6 +62,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def send_response(self, code, message=None):
+        super().send_response(code, message)
+        if code == 401:  # git sends a login only when it is challenged
+            self.send_header("WWW-Authenticate", 'Basic realm="test"')
+
     def log_message(self, *_):
         pass
 

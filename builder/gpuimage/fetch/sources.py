@@ -40,6 +40,10 @@ class Sources:
         mirrors = {kind: url.rstrip("/") for kind, url in given.items() if url}
         return cls(mirrors, _ca_bundle(site.ca), offline)
 
+    @property
+    def has_site_ca(self) -> bool:
+        return bool(self.ca_bundle) and Path(str(self.ca_bundle)).parent == _site_bundles()
+
     def require_network(self, need: str) -> None:
         """Raise an error under --offline. `need` says why a download is required."""
         if self.offline:
@@ -136,7 +140,11 @@ def _ca_bundle(site_ca: str | None) -> str | None:
     if not os.path.isfile(site_ca):
         raise Error(f"the site's CA file {site_ca} does not exist", "correct `ca` in the site file")
     text = "\n".join(Path(path).read_text("utf-8", "ignore") for path in (system, site_ca) if path)
-    bundle = paths.cache() / "certificates" / f"{files.fingerprint(text)[:16]}.pem"
+    bundle = _site_bundles() / f"{files.fingerprint(text)[:16]}.pem"
     if not bundle.exists():
         files.write_text(bundle, text)
     return str(bundle)
+
+
+def _site_bundles() -> Path:
+    return paths.cache() / "certificates"

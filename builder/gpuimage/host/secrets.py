@@ -2,8 +2,10 @@
 
 import re
 
+_SSH_USER = r"(?<=ssh://)[\w.-]+@"  # part of the address: a key does the login
 # A password may hold a slash, which a port is told from by its digits.
-_LOGIN = r"(?<=://)(?:[^\s/:]*:(?![0-9]{1,5}/)[^\s@]{0,500})?[^/\s]{0,500}@"
+_PASSWORD = r"[^\s/:]*:(?![0-9]{1,5}/)[^\s@]{0,500}"
+_LOGIN = rf"(?<=://)(?!{_SSH_USER})(?:{_PASSWORD})?[^/\s]{{0,500}}@"
 _QUERY = r"\?[^\s'\")=]{0,200}=[^\s'\")]*"
 _CONDA_TOKEN = r"(?<=[\w.])/t/[\w-]{6,}(?=/)"
 # Hugging Face, GitHub, GitLab, OpenAI and Anthropic, AWS and Slack mark their tokens.

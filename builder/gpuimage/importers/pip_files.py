@@ -174,7 +174,7 @@ class PipReader:
             r"(//github\.com/[^/]+/[^/]+)/(tar|zip)ball/(.+)", r"\1/archive/\3.tar.gz", url
         )
         url = re.sub(r"^git\+(?=https?://[^@]+\.(tar\.gz|zip)$)", "", url)
-        if "ssh://" not in url and (public := secrets.redact(url)) != url:
+        if (public := secrets.redact(url)) != url:
             self.draft.note(
                 public, "its password or query is left out; keep credentials in git or .netrc"
             )

@@ -282,7 +282,7 @@ class PackageSolver:
         ]
         own = {conda.name_of(spec) for spec in self.request.conda}
         runs_git = not {"git", "gitpython"}.isdisjoint(self.request.names)
-        if runs_git or any((wheel.url or "").startswith("git+") for wheel in wheels):
+        if runs_git or any(wheel.is_from_git for wheel in wheels):
             # No build of git's pager goes with Python 3.6's git.
             needed += (
                 ["git", "less"] if versions.at_least(self.stack.pythons[0], "3.7") else ["git"]

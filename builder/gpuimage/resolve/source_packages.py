@@ -11,11 +11,11 @@ from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from urllib.parse import unquote
 
+from gpuimage.fetch import git
 from gpuimage.fetch.index import Index
-from gpuimage.fetch.sources import Sources, timeout
-from gpuimage.host import files, paths, process
+from gpuimage.fetch.sources import Sources
+from gpuimage.host import files, paths
 from gpuimage.host.errors import Error
 from gpuimage.spec import local
 from gpuimage.spec.lock import Package
@@ -87,8 +87,8 @@ def outline(package: Package, project: Path, sources: Sources) -> Outline:
 
     def read() -> Outline:
         sources.require_network(f"the source of {package.name} is not in the cache")
-        if (package.url or "").startswith("git+"):
-            return _of_commit(package.url or "")
+        if package.is_from_git:
+            return _of_commit(git.Commit.at(package.url or ""), sources)
         return _of_uvs_copy(package) or _of_download(package, sources)
 
     return _cached(package.sha256, package.url, read)
@@ -161,25 +161,17 @@ def _of_archive(path: Path) -> Outline:
         raise Error(f"{path.name} is not a tar or zip archive") from None
 
 
-def _of_commit(url: str) -> Outline:
+def _of_commit(commit: git.Commit, sources: Sources) -> Outline:
     """Fetch one commit's tree, and of its files only the build scripts."""
-    address, _, subdirectory = url.removeprefix("git+").partition("#subdirectory=")
-    repository, _, commit = address.rpartition("@")
-    env = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE")}
-    env["GIT_TERMINAL_PROMPT"] = "0"
-    with files.work_dir(files.private_tmp()) as directory:
-
-        def git(*arguments: str) -> str:
-            command = ["git", *arguments]
-            return process.run(command, "git", env=env, cwd=directory, timeout=10 * timeout())
-
-        git("init")
-        git("remote", "add", "--", "origin", repository)
-        git("fetch", "--depth=1", "--filter=blob:none", "origin", commit)
+    with (
+        files.work_dir(files.private_tmp()) as directory,
+        git.new_repository(commit, directory, sources) as run,
+    ):
+        run("fetch", "--depth=1", "--filter=blob:none", "origin", commit.id)
         return _outline(
-            git("ls-tree", "-rz", "--name-only", commit).split("\0"),
-            lambda name: os.fsencode(git("show", f"{commit}:{name}")),
-            subdirectory and unquote(subdirectory).strip("/") + "/",
+            run("ls-tree", "-rz", "--name-only", commit.id).split("\0"),
+            lambda name: os.fsencode(run("show", f"{commit.id}:{name}")),
+            commit.subdirectory,
         )
 
 

@@ -15,7 +15,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from gpuimage.compat import facts
-from gpuimage.fetch import logins
+from gpuimage.fetch import git, logins
 from gpuimage.fetch.index import UV, Denied, Index
 from gpuimage.fetch.sources import Sources
 from gpuimage.host import files, paths, process
@@ -232,7 +232,8 @@ class WheelResolver:
         env = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
         env |= self._sources.uv_variables(index)
         env["TMPDIR"] = str(directory)  # it leaves lock files
-        env["NETRC"] = str(logins.write_netrc(directory, self._sources.mirrors))
+        netrc = logins.write_netrc(directory, self._sources.mirrors)
+        env |= {"NETRC": str(netrc), **git.variables(self._sources, netrc)}
         env["PYTHONPATH"] = str(paths.PACKAGE / "inside" / "metadata_build")  # a stand-in torch
         if self._sources.ca_bundle:
             env["SSL_CERT_FILE"] = self._sources.ca_bundle

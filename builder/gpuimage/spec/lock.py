@@ -37,6 +37,10 @@ class Package:
         return self.file.endswith(".whl")
 
     @property
+    def is_from_git(self) -> bool:
+        return (self.url or "").startswith("git+")
+
+    @property
     def requirement(self) -> str:
         """Return a pip package as a line of a requirements file."""
         pinned = f"{self.name} @ {self.url}" if self.url else f"{self.name}=={self.version}"

@@ -11,7 +11,7 @@ import uv
 
 from gpuimage.builders.direct import compiling, editable
 from gpuimage.builders.workspace import WORK, Workspace
-from gpuimage.fetch import logins, sources
+from gpuimage.fetch import git, logins, sources
 from gpuimage.host import disk_space, paths, process, secrets
 from gpuimage.host.errors import Error
 from gpuimage.host.paths import SCRIPTS, SOURCES
@@ -127,6 +127,9 @@ class Installer:
                 elif package.source == "local":
                     copy = _copy_sources(source, directory / "local" / package.name)
                     line = (WORK / copy.relative_to(directory)).as_uri()
+                elif package.is_from_git and shutil.which("git"):  # else the image's git fetches it
+                    copy = _check_out(package, directory / "git" / package.name, workspace.sources)
+                    line = f"{package.name} @ {(WORK / copy.relative_to(directory)).as_uri()}"
                 elif package in fetched:
                     (directory / package.file).touch()
                     binds.append(Bind(str(fetched[package]), f"{WORK}/{package.file}", True))
@@ -181,6 +184,21 @@ def _copy_sources(source: Path, directory: Path) -> Path:
         (directory / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(top / name, directory / name)
     return directory / source.name if is_archive else directory
+
+
+def _check_out(package: Package, directory: Path, origins: sources.Sources) -> Path:
+    commit = git.Commit.at(package.url or "")
+    try:
+        return git.check_out(commit, directory, origins)
+    except process.ProgramFailed as error:
+        if disk_space.is_lacking(error.output.lower()):
+            raise disk_space.used_up(directory) from None
+        raise Error(
+            secrets.redact(
+                f"cannot fetch {package.name} from {commit.repository}: {error.message}"
+            ),
+            "check that `git clone` of it works; if the commit is gone: gpuimage lock --update",
+        ) from None
 
 
 def _explain(error: process.ProgramFailed, directory: Path) -> Error:
