@@ -205,8 +205,7 @@ def test_a_program_s_last_words(log, kinds):
 @pytest.mark.parametrize(
     "line",
     [
-        "Run 'conda init' before 'conda activate'",
-        "job.sh: line 3: module: command not found",
+        "job.sh: line 3: nvidia-smi: command not found",
         "job.sh: line 3: nvcc: command not found",
         "job.sh: line 3: cd: /a: No such file or directory",
     ],
@@ -215,6 +214,36 @@ def test_a_failed_set_up_alone_does_not_show_that_the_job_failed(line):
     (finding,) = findings(f"{line}\n")
     assert finding.severity == "warning" and "does not show whether" in finding.cause
     assert fatal(f"{line}\n{TASK_FAILED}") == [finding.id]
+
+
+LMOD = "Lmod has detected the following error: "
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        f'{LMOD}The following module(s) are unknown:\n"cuda/12.4"\n\n'
+        "Also make sure that all modulefiles written in TCL start with the string\n#%Module\n\n",
+        f'{LMOD}Cannot load module "b/1" because these\nmodule(s) are loaded:\n   a\n\n'
+        "While processing the following module(s):\n    b/1              /apps/b/1\n",
+        f'{LMOD}These module(s) or extension(s) exist but\ncannot be loaded as requested: "b"\n'
+        '   Try: "module spider b" to see how to load the module(s).\n',
+        "ERROR: Unable to locate a modulefile for 'cuda/12.4'",
+        "Loading b/1\n  ERROR: Module cannot be loaded due to a conflict.\n"
+        '    HINT: Might try "module unload a" first.',
+        "\nCondaError: Run 'conda init' before 'conda activate'\n",
+        "EnvironmentNameNotFound: Could not find conda environment: a\n"
+        "You can list all discoverable environments with `conda info --envs`.\n",
+        "critical libmamba Cannot activate, prefix does not exist at: '/envs/a'",
+        "job.sh: line 3: module: command not found",
+    ],
+    ids=lambda _: "log",
+)
+def test_an_environment_that_was_not_loaded_is_fatal_only_if_the_log_ends_there(message):
+    (finding,) = findings(f"starting\n{message}\n")
+    assert finding.severity == "fatal" and "With `set -e` the script stopped" in finding.cause
+    for later in ("saved the results\n", "wandb: Synced 5 files\n", "epoch 1: loss 0.5\n"):
+        assert [each.severity for each in findings(f"{message}\n{later}")] == ["warning"]
 
 
 def test_a_script_that_was_started_again_loses_a_worker_by_itself():

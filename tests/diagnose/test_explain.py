@@ -181,7 +181,7 @@ XFORMERS = "WARNING[XFORMERS]: xFormers can't load C++/CUDA extensions.\n"
         (OOM + WORK + "ChildFailedError: ", ["gpu-out-of-memory"], []),
         (WORK + OOM + " 3%| 3/99 [00:01, 2.1it/s]\n" * 8, ["gpu-out-of-memory"], []),
         (WORK + OOM + "wandb: train/loss 0.5\n" * 30, ["gpu-out-of-memory"], []),
-        (NO_MODULE, [], ["environment-not-loaded"]),
+        (NO_MODULE, ["environment-not-loaded"], []),
         (NO_MODULE + "srun: error: n1: task 0: Exited", ["environment-not-loaded"], []),
         (NO_MODULE + "ModuleNotFoundError: a", ["environment-not-loaded", "missing-package"], []),
         (NO_MODULE + "KeyError: 'a'", [], ["environment-not-loaded"]),

@@ -113,14 +113,29 @@ def _is_on_cpu(matches: Matches) -> bool:
 
 
 def _unless_survived(result: Explanation, matches: Matches) -> Explanation:
-    """A shell goes on after a failed set-up, and the program's output may be in another file."""
+    """A shell may go on after a failed set-up, and the program's output may be in another file.
+
+    If the log ends with the failure to load an environment, nothing shows that the program ran.
+    """
     fatal = [each for each in result.findings if each.severity == "fatal"]
     if matches.last_aftermath or not all(
         known()[each.id].is_survivable(each.text) for each in fatal
     ):
         return result
+    if any(phrase.is_in(matches.last_words) for each in fatal for phrase in known()[each.id].final):
+        return replace(result, findings=tuple(map(_as_final, result.findings)))
     remark = "The log does not show whether the job went on after this."
     return replace(result, findings=tuple(_as_warning(each, remark) for each in result.findings))
+
+
+def _as_final(finding: Finding) -> Finding:
+    if finding.severity != "fatal" or not known()[finding.id].final:
+        return finding
+    remark = (
+        "The log ends here. With `set -e` the script stopped; otherwise it went on without that "
+        "environment, and any later output is in another file."
+    )
+    return replace(finding, cause=f"{finding.cause} {remark}")
 
 
 def _as_outlived(finding: Finding, matches: Matches) -> Finding:

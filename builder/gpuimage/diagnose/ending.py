@@ -67,6 +67,13 @@ def last_warning(tail: Window) -> int:
     return tail.quote(offsets[-1]).line if offsets else 0
 
 
+def last_words(tail: Window) -> bytes:
+    """Return the last line that is not indented, and those below it."""
+    lines = tail.text.rstrip()[-REACH:].lower().splitlines()
+    starts = (n for n in reversed(range(len(lines))) if lines[n][:1].strip())
+    return b"\n".join(lines[next(starts, 0) :])
+
+
 def note_last_error(window: Window, offsets: list[int], matches: Matches) -> None:
     """Examine only the window's last candidates, since a metric may be named "error"."""
     aftermath = None

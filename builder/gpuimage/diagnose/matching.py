@@ -51,6 +51,8 @@ class Matches:
     last_run: int = 0
     """That of the last run's first line, if the log holds several runs."""
     lines: int = 0
+    last_words: bytes = b""
+    """The log's last line that is not indented, with those below it, in lower case."""
     ending: "Matches | None" = None
     """The matches of the last run that failed, or from the job's last lines of progress on."""
 

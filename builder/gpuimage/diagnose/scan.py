@@ -72,6 +72,7 @@ def _search(sections: Iterable[Window]) -> tuple[Matches, Window]:
     first_line = window.first_line + window.text.count(b"\n") - tail.count(b"\n")
     end = Window(bytes(tail), 0, len(tail), first_line)
     matches.lines = first_line + tail.count(b"\n")
+    matches.last_words = ending.last_words(end)
     matches.last_warning = ending.last_warning(end)
     ending.note_end(end, matches)
     return matches, end

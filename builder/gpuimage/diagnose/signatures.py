@@ -88,6 +88,7 @@ class Signature:
     refusals: tuple[Phrase, ...]
     unless: tuple[Phrase, ...]
     survivable: tuple[Phrase, ...]
+    final: tuple[Phrase, ...]
     yields_to: tuple[str, ...]
     leads_to: tuple[str, ...]
     requires: Requirement | None
@@ -137,6 +138,7 @@ def _signature(name: str, **table: Any) -> Signature:
         refusals=_phrases(table.pop("refusals", ())),
         unless=_phrases(table.pop("unless", ())),
         survivable=_phrases(table.pop("survivable", ())),
+        final=_phrases(table.pop("final", ())),
         yields_to=tuple(table.pop("yields_to", ())),
         leads_to=tuple(table.pop("leads_to", ())),
         requires=Requirement(**table.pop("requires")) if "requires" in table else None,
