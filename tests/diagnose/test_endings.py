@@ -319,3 +319,44 @@ def test_what_a_library_logged_did_not_end_a_job_that_the_scheduler_stopped(line
     stop = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 10:00 ***\n"
     assert fatal(error.replace("<module>", "_send") + stop) == ["job-stopped"]
     assert fatal(error + stop)[0] == "server-unreachable"
+
+
+UNPACKED = "ValueError: not enough values to unpack (expected 3, got 2)"
+
+
+@pytest.mark.parametrize(
+    ("error", "source", "kind"),
+    [
+        ("AttributeError: module 'lib._C' has no attribute 'A'", "b = _C.A", "mixed-install"),
+        ("ImportError: cannot import name 'a' from 'lib.b'", "from .b import a", "mixed-install"),
+        ("ImportError: cannot import name 'a' from 'b'", "import a", "package-version-mismatch"),
+        (UNPACKED, "a, b, c = lib_cuda.fwd(", "mixed-install"),
+        (UNPACKED, "a, b, c = x.shape", "package-crashed"),
+    ],
+)
+def test_a_package_that_does_not_fit_itself(error, source, kind):
+    assert fatal(traceback(error, LIBRARY, source)) == [kind]
+    assert "mixed-install" not in fatal(traceback(error, source=source))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "F0301 10:00:00.123456 12 a.cc:116] the widget is odd",
+        "2024-03-01 10:00:00.1: E tensorflow/core/a.cc:116] the widget is odd",
+        "n1:7:7 [0] init.cc:70 NCCL WARN the widget is odd",
+    ],
+)
+def test_a_last_line_at_a_logger_s_level_for_errors_is_shown(line):
+    ends, goes_on = (
+        causes.explain(scan([log.encode()]), causes.Circumstances())
+        for log in (f"{line}\n", f"{line}\n" + "saved\n" * 2)
+    )
+    assert not ends.findings and ends.unrecognised.text == line
+    assert goes_on == causes.Explanation(())
+
+
+def test_glog_s_fatal_line_is_read_as_an_error():
+    assert fatal("F0301 10:00:00.123456 12 a.cc:116] The folder data does not exist\n") == [
+        "missing-file"
+    ]

@@ -23,6 +23,14 @@ _BUILD_FAILED = {"extension-build-failed", "source-not-compiled"}
 _IN_PARTS = {"device-assert", "nccl-network", "request-refused", "checkpoint-mismatch"}
 _PARTS = 30  # the lines below the first that may belong to it
 _LAST_LINES = 2
+# The levels for errors of glog, TensorFlow and NCCL, whose lines need not say "error".
+_LOGGED = re.compile(r"(?:^|[]:] )(?:[EF]\d{4} [\d:. ]+|[EF] )\S+:\d+\] |NCCL WARN ")
+_FATAL = re.compile(r"(?:^|[]:] )F\d{4} [\d:. ]+\S+:\d+\] ")
+_OF_VERSIONS = {"package-version-mismatch", "package-import-failed", "package-crashed"}
+# Several distributions share each of these directories.
+_IMPORTED = re.compile(r"-packages/(?!google/|nvidia/|azure/)(\w+)/.* in <module>$")
+_LACKING = re.compile(r"(?:AttributeError: module|cannot import name '\w+' from) '(\w+)")
+_UNPACKS_EXTENSION = re.compile(r", \w+ = (?:\w+\.)*(?:\w+_cuda|\w+_gpu|_C)\.\w+\(")
 # These close the log of a job, whether it failed or not.
 _CLOSING = re.compile(rb"\s*$|wandb: (?!ERROR)|srun: |(real|user|sys)\s")
 _TASK_FAILED = re.compile(rb"srun: error: [^\n]{1,200}: Exited with exit code")
@@ -40,6 +48,8 @@ def look(tail: Window, matches: Matches) -> None:
         _note_kernel(tail, matches)
     if "framework-bug" in fatal:
         _note_failed_check(matches)
+    for name in fatal.keys() & _OF_VERSIONS:
+        _note_mixed_install(name, tail, matches)
     for name in fatal.keys() & _IN_PARTS:
         _note_telling_line(name, tail, matches)
     is_minor = all(signatures.known()[name].is_survivable(at.text) for name, at in fatal.items())
@@ -84,6 +94,20 @@ def _note_failed_check(matches: Matches) -> None:
         matches.first.setdefault(found[0], line)
 
 
+def _note_mixed_install(name: str, tail: Window, matches: Matches) -> None:
+    """No caller is to blame if a package lacks its own name, or misreads its own extension."""
+    error = matches.first[name]
+    rest = tail.from_line(error.line)
+    traceback = tail.traceback(len(tail.text) - len(rest)) if rest else None
+    if not (traceback and traceback.is_in_package and traceback.raised_in):
+        return
+    package, lacking = _IMPORTED.search(traceback.raised_in[0]), _LACKING.search(error.text)
+    lacks_own = package and lacking and package[1] == lacking[1]
+    misreads = "values to unpack" in error.text and _UNPACKS_EXTENSION.search(traceback.source)
+    if lacks_own or misreads:
+        matches.first["mixed-install"] = matches.first.pop(name)
+
+
 def _note_telling_line(name: str, tail: Window, matches: Matches) -> None:
     """Quote the first line that has advice of its own, unless another finding comes before it."""
     first = matches.first[name]
@@ -108,11 +132,14 @@ def _note_last_lines(tail: Window, matches: Matches) -> None:
     for line in islice(_last_first(tail), _LAST_LINES):
         if any(each.line == line.line for each in matches.first.values()):
             return
-        named = messages.kind(line, b"") if has_failed else None
+        is_fatal = has_failed or _FATAL.search(line.text)
+        named = messages.kind(line, b"") if is_fatal else None
         if name := messages.as_last_line(line) or (named and named[0]):
             matches.first.setdefault(name, line)
             matches.last_error = None
             return
+        if not matches.last_error and _LOGGED.search(line.text):
+            matches.last_error = line
         if matches.last_error and matches.last_error.line == line.line:
             return
 
