@@ -154,4 +154,6 @@ def _phrases(texts: Iterable[str], lead: bytes = b"") -> tuple[Phrase, ...]:
         segments = re.split(r"\{([^{}]*)\}", text)
         options = [each.split("|") if n % 2 else [each] for n, each in enumerate(segments)]
         wordings += map("".join, itertools.product(*options))
+    # With --debug, Apptainer puts its ids and a function's name in place of the colon.
+    wordings += [each.replace(":", "   [U=", 1) for each in wordings if each.startswith("FATAL:*")]
     return tuple(Phrase(tuple(each.encode().lower().split(b"*")), lead) for each in wordings)
