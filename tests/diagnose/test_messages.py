@@ -72,3 +72,48 @@ def test_advice_that_was_written_for_the_line_is_kept():
 )
 def test_the_sentences_that_advise(text, advice):
     assert remedies.in_message(text.encode()) == advice
+
+
+def plain(log):
+    return causes.explain(scan([log.encode()]), causes.Circumstances())
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ('{"object":"error","message":"The model `m` does not exist.","code":404}', "api-refused"),
+        (
+            '{"error": {"message": "This model\'s maximum context length is 8 tokens."}}',
+            "input-too-long",
+        ),
+    ],
+)
+def test_a_server_s_refusal_is_read_if_the_log_ends_with_it(body, kind):
+    assert [each.id for each in plain(f"{body}\nreal 0m1s\n").findings] == [kind]
+
+
+def test_a_refusal_that_the_job_outlived_is_no_cause():
+    assert not plain('{"object":"error","message":"Not now.","code":503}\nsaved\n').findings
+
+
+@pytest.mark.parametrize(
+    ("line", "is_shown"),
+    [
+        ("main.cc:34] Running model failed: Aborting the session", True),
+        ("Unable to set up the solver", True),
+        ("wanted a list but got a word", True),
+        ("n1:31:31 [0] init.cu:61 WARN Something new", True),
+        ("12 passed, 0 failed", False),
+        ("Failed: 0", False),
+        ("Warning: could not draw the plot", False),
+    ],
+)
+def test_a_last_line_that_reports_a_failure_is_shown(line, is_shown):
+    result = plain(f"started\n{line}\n")
+    assert not result.findings and bool(result.unrecognised) == is_shown
+    assert not plain(f"{line}\nsaved\ndone\n").unrecognised
+
+
+def test_julia_s_two_lines_on_an_argument_are_one_finding():
+    log = "ERROR: GPU compilation of f failed\nKernelError: passing and using non-bitstype argument"
+    assert [each.id for each in plain(log).findings] == ["julia-kernel-not-compiled"]

@@ -21,10 +21,25 @@ _REPR = re.compile(rb"(\wError)\([\"']")
 _BUILD_FAILED = {"extension-build-failed", "source-not-compiled"}
 # One failure of these kinds prints several lines, and the first may tell the least.
 _IN_PARTS = {"device-assert", "nccl-network", "request-refused", "checkpoint-mismatch"}
+_IN_PARTS |= {"julia-kernel-not-compiled"}
 _PARTS = 30  # the lines below the first that may belong to it
 _LAST_LINES = 2
 # The levels for errors of glog, TensorFlow and NCCL, whose lines need not say "error".
-_LOGGED = re.compile(r"(?:^|[]:] )(?:[EF]\d{4} [\d:. ]+|[EF] )\S+:\d+\] |NCCL WARN ")
+_LOGGED = re.compile(
+    r"(?:^|[]:] )(?:[EF]\d{4} [\d:. ]+|[EF] )\S+:\d+\] |(?:NCCL|\.(?:cu|h):\d+) WARN "
+)
+# A log's last words may report a failure without the word "error". A count of failures does not.
+_FAILS = re.compile(
+    r"(?<!\d )\bfailed(?:: (?!\d+\b(?! ?[a-z]))| to | with |[.!]?$)"
+    r"|\b(?:unable to|could not|cannot) \w|\bbut (?:got|found)\b",
+    re.IGNORECASE,
+)
+_OUTLIVED = re.compile(r"warn|\b(?:info|debug|note|retry\w*|skip\w*|instead)\b|\bW ?\d*\b", re.I)
+# How vLLM, SGLang and other servers of OpenAI's API answer a request that they refuse.
+_ERROR_BODY = re.compile(
+    rb'(?:"object": ?"error",|"error": ?\{)[^{}]{0,200}?"message": ?"((?:[^"\\\n]|\\.){1,2000})"'
+    rb"[^{}]{0,300}\}[\s}]*"
+)
 _FATAL = re.compile(r"(?:^|[]:] )F\d{4} [\d:. ]+\S+:\d+\] ")
 _OF_VERSIONS = {"package-version-mismatch", "package-import-failed", "package-crashed"}
 # Several distributions share each of these directories.
@@ -54,6 +69,7 @@ def look(tail: Window, matches: Matches) -> None:
         _note_telling_line(name, tail, matches)
     is_minor = all(signatures.known()[name].is_survivable(at.text) for name, at in fatal.items())
     if is_minor and not (matches.last_error and matches.last_error.where):
+        _note_error_body(tail, matches)
         _note_last_lines(tail, matches)
     _note_remedies(fatal, tail, matches)
 
@@ -126,6 +142,17 @@ def _note_telling_line(name: str, tail: Window, matches: Matches) -> None:
             return
 
 
+def _note_error_body(tail: Window, matches: Matches) -> None:
+    """If a log ends with a server's refusal, read its message as that of an exception."""
+    *_, body = None, *_ERROR_BODY.finditer(tail.text)
+    if not body or not all(map(_CLOSING.match, tail.text[body.end() :].splitlines())):
+        return
+    line = tail.quote(body.start(1))
+    name = messages.as_exception(b"BadRequestError: " + body[1])
+    matches.first.setdefault(name or "api-refused", line)
+    matches.last_error = None
+
+
 def _note_last_lines(tail: Window, matches: Matches) -> None:
     """A program may print why it stops without calling that an error."""
     has_failed = not matches.last_error and _TASK_FAILED.search(tail.text)
@@ -138,10 +165,14 @@ def _note_last_lines(tail: Window, matches: Matches) -> None:
             matches.first.setdefault(name, line)
             matches.last_error = None
             return
-        if not matches.last_error and _LOGGED.search(line.text):
+        if not matches.last_error and _reports_failure(line.text):
             matches.last_error = line
         if matches.last_error and matches.last_error.line == line.line:
             return
+
+
+def _reports_failure(text: str) -> bool:
+    return bool(_LOGGED.search(text) or (_FAILS.search(text) and not _OUTLIVED.search(text)))
 
 
 def _last_first(tail: Window) -> Iterator[Line]:

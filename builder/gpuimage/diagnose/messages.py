@@ -27,10 +27,14 @@ def kind(error: Line, below: bytes) -> tuple[str, Line] | None:
     own = _common(error.text.encode())
     for line in _continuation(error, below):
         text = f"{error.text.partition(': ')[0].rstrip(':')}: {line.text}".encode()
-        name = min(filter(_is_fatal, index().kinds(text)), key=_breadth, default=_common(text))
-        if name and name != own:
+        if (name := as_exception(text)) and name != own:
             return name, line
     return (own, error) if own else None
+
+
+def as_exception(text: bytes) -> str | None:
+    """Return the most precise kind of a message that was put into an exception's form."""
+    return min(filter(_is_fatal, index().kinds(text)), key=_breadth, default=_common(text))
 
 
 def as_last_line(line: Line) -> str | None:

@@ -29,6 +29,7 @@ _HANDLED = re.compile(
     rb"warning|\b(?:info|debug|(?<!nccl )warn)\b[]:| ]|\b[iw]\d{4} \d\d:(?![\d:. ]*run_docker\.py)"
     rb"|(?:^|: )[iw] (?:tensorflow|external)/|^\W*(?:skip|skipping|retrying)\b"
 )
+_OLD_NCCL = re.compile(rb"\[\d+\] \S+\.(?:cu|h):\d+ warn ")  # it did not name itself
 _LEADS = {"phrases": b"", "raised": _RAISED, "from_cuda": _FROM_CUDA}
 
 
@@ -49,7 +50,7 @@ class Phrase:
         match = all(part in line for part in self.parts) and self.pattern.search(line)
         if not match:
             return False
-        return not (self.lead and _HANDLED.search(line, 0, match.start()))
+        return not (self.lead and _is_handled(line[: match.start()]))
 
     def is_warned_of(self, line: bytes) -> bool:
         """Return whether a line that has the phrase is one that a program logs and outlives."""
@@ -57,7 +58,11 @@ class Phrase:
             return True
         if b"failed call to cuinit" in line:  # TensorFlow goes on with the CPU
             return True
-        return bool(_HANDLED.search(line, 0, line.find(self.parts[0])))
+        return _is_handled(line[: line.find(self.parts[0])])
+
+
+def _is_handled(prefix: bytes) -> bool:
+    return bool(_HANDLED.search(_OLD_NCCL.sub(b"", prefix)))
 
 
 @dataclass(frozen=True)
@@ -156,4 +161,7 @@ def _phrases(texts: Iterable[str], lead: bytes = b"") -> tuple[Phrase, ...]:
         wordings += map("".join, itertools.product(*options))
     # With --debug, Apptainer puts its ids and a function's name in place of the colon.
     wordings += [each.replace(":", "   [U=", 1) for each in wordings if each.startswith("FATAL:*")]
+    # Early versions of NCCL put only a file's name and line before their level.
+    of_nccl = [each.removeprefix("NCCL") for each in wordings if each.startswith("NCCL WARN")]
+    wordings += [f"] *.{suffix}:*{each}" for each in of_nccl for suffix in ("cu", "h")]
     return tuple(Phrase(tuple(each.encode().lower().split(b"*")), lead) for each in wordings)
