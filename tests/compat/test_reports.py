@@ -212,6 +212,18 @@ REPORTS = {
         only("12.4", cupy_cuda12x="13.0.0"),
         *("GTX 1060", None, "runs", "refuses cards before Volta"),
     ),
+    "pytorch/pytorch#111187": (
+        torch("2.1", "12.1", **{"nvidia-nccl-cu12": "2.18.1"}),
+        *("RTX 3090", None, "runs", "2.18.6 waits"),
+    ),
+    "facebookresearch/faiss#1793": (
+        only("10.0", faiss_gpu="1.7.0"),
+        *("V100", None, "runs", "more than 65535 queries"),
+    ),
+    "catboost/catboost#299": (
+        only("9.2", catboost="0.7"),
+        *("GTX 1080 Ti", None, "fails", "0.7.2 can"),
+    ),
 }
 
 
@@ -239,6 +251,10 @@ def test_the_cause_is_named(report):
         (only("11.8", pycuda="2022.2.2", cuda_nvcc_tools="11.8.89"), "l4"),
         (only("11.0", numba="0.57.1", cudatoolkit="11.0"), "v100"),
         (only("9.2"), "gtx1080"),
+        (only("9.2", catboost="0.7.2"), "gtx1080"),
+        (only("11.8", faiss_gpu="1.7.4"), "v100"),
+        (only("10.0", faiss_gpu="1.6.5"), "v100"),
+        (only("12.1", nvidia_nccl_cu12="2.19.3"), "a100"),
         (only("10.0"), "t4"),
         (only("12.4", cupy_cuda12x="13.0.0"), "v100"),
         (only("12.4", cupy_cuda12x="13.1.0"), "p100"),

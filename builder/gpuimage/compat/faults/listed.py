@@ -22,6 +22,7 @@ def find(
         "tensorflow": tensorflow if tensorflow and _is_from_pypi(needs, tensorflow) else None,
         "tensorrt": installed.version(needs, "tensorrt") or needs.tools.get("tensorrt"),
         "cudnn": needs.cudnn,
+        "nvidia-nccl": installed.version(needs, "nvidia-nccl", "nccl") or needs.tools.get("nccl"),
         "cublas": installed.version(needs, "nvidia-cublas", "libcublas")
         or (None if has_only_plugins else needs.cuda),
     }
@@ -85,4 +86,6 @@ def _is_from_pypi(needs: Needs, tensorflow: str) -> bool:
 
 
 def _within(version: str, since: str, before: str) -> bool:
+    if version == since:  # a release named 0.7 would otherwise pass for 0.7.2 as well
+        return True
     return (not since or at_least(version, since)) and not (before and at_least(version, before))
