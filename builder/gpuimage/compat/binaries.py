@@ -8,12 +8,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gpuimage.compat import conflicts, extensions, fatbin, forward, linkage, owners, plugins, tools
+from gpuimage.compat import (
+    companions,
+    conflicts,
+    extensions,
+    fatbin,
+    forward,
+    linkage,
+    owners,
+    plugins,
+    runtimes,
+    tools,
+)
 from gpuimage.compat.elf import DamagedFile, Elf
 from gpuimage.compat.fatbin import TargetCounts
 from gpuimage.compat.places import Place
 from gpuimage.compat.plugins import Plugin
-from gpuimage.compat.runtimes import Runtimes
 
 LIBRARY = re.compile(r"\.so(\.[0-9.]+)?$")
 
@@ -27,6 +37,7 @@ _NEVER_LOADED = re.compile(
     r"(^|/)(stubs|testdata|nsight[-_][^/]*|compute-sanitizer|cuda[^/]*/(extras|samples|gds)"
     r"|(site|dist)-packages/[^/]+/(.+/)?tests?)/|/(__nvcc_device_query|gdsio\w*)$"
 )
+_IMAGE_CACHE = "etc/ld.so.cache"
 _TORCH_LIST = re.compile(rb"sm_\d{2,3}[af]?( (sm|compute)_\d{2,3}[af]?)+\0")
 _TENSORFLOW_CORE = re.compile(r"libtensorflow(_cc)?\.so.*|_pywrap_tensorflow_internal\.so")
 _IN_OTHER_WHEEL = re.compile(r"-packages/(?!nvidia/|torch/|tensorflow|jax|cupy)")
@@ -131,7 +142,9 @@ def relate(
 ) -> None:
     """Note in a scan who owns each binary, and how it fits the `readable` ones among `names`."""
     libraries = linkage.Libraries(root, readable)
-    _link(found, libraries, is_live=is_live)
+    variable = os.environ.get("LD_LIBRARY_PATH", "") if is_live else ""  # an image has its own
+    directories = [os.path.abspath(each) for each in variable.split(os.pathsep) if each]
+    _link(found, libraries, directories)
     wanted = found.binaries.keys() | filter(LIBRARY.search, readable)
     packages = list(owners.find(root, names, wanted))
     for owner in packages:
@@ -149,8 +162,12 @@ def relate(
             found.plugins |= _plugins(owner, libraries, is_live=is_live)
     found.conflicts = dict(conflicts.find(root, packages, with_kernels))
     kernels = {name for name, binary in found.binaries.items() if binary.code.targets}
-    runtimes = Runtimes(root, readable, libraries, is_live=is_live)
-    found.conflicts.update(runtimes.refusals(packages, kernels))
+    system = runtimes.Runtimes(root, readable, libraries, is_live=is_live)
+    found.conflicts.update(system.refusals(packages, kernels))
+    searched = companions.searched_libraries(_linker_cache(root, readable, is_live), directories)
+    found.conflicts.update(companions.cudnn(root, readable, searched))
+    found.conflicts.update(companions.triton(names, kernels))
+    found.conflicts.update(companions.bitsandbytes(packages))
 
 
 def add(found: Scan, root: Path, name: str, *, always: bool = False) -> None:
@@ -172,10 +189,14 @@ def add(found: Scan, root: Path, name: str, *, always: bool = False) -> None:
             found.damaged[name] = str(error.strerror).lower()
 
 
-def _link(found: Scan, libraries: linkage.Libraries, *, is_live: bool) -> None:
-    """Note why a binary would not load. Only a tree of this machine's has its variables."""
-    variable = os.environ.get("LD_LIBRARY_PATH", "") if is_live else ""
-    directories = [os.path.abspath(each) for each in variable.split(os.pathsep) if each]
+def _linker_cache(root: Place, readable: Sequence[str], is_live: bool) -> str:
+    if is_live:
+        return owners.read_text(runtimes.LINKER_CACHE)
+    return owners.read_text(root / _IMAGE_CACHE) if _IMAGE_CACHE in readable else ""
+
+
+def _link(found: Scan, libraries: linkage.Libraries, directories: Sequence[str]) -> None:
+    """Note why a binary would not load, with `directories` on LD_LIBRARY_PATH."""
     for name, binary in found.binaries.items():
         hidden = libraries.hidden(name, directories) if _OF_NVIDIA.search(name) else ()
         needed = tuple(dict.fromkeys((*binary.needed, *libraries.preloaded(name))))

@@ -9,6 +9,9 @@ from gpuimage.compat.versions import at_least, numbers, series
 TOOLKIT_PTXAS = {"TRITON_PTXAS_PATH": "/usr/local/cuda/bin/ptxas"}
 """The variable that makes Triton run the image's ptxas in place of its own."""
 
+BITSANDBYTES_FOLLOWS_TORCH = "0.40.1"
+"""Earlier releases pick their library by the first CUDA runtime that they find, conda's first."""
+
 _FRAMEWORKS = {
     "torch": ("torch", "pytorch"),
     "tensorflow": ("tensorflow", "tensorflow-gpu"),

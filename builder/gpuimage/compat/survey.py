@@ -25,6 +25,9 @@ from gpuimage.host.paths import COMPILED
 
 _ALWAYS_USED = ("cuBLAS", "cuDNN")
 _FRAMEWORK_LIBRARY = re.compile(r"lib(torch|c10|tensorflow)[._]")
+_ROOT_CAUSES = (" (files)", "bitsandbytes (CUDA)")
+"""These explain why a package is broken, so they are named even beside its own failure."""
+_TORCH_PYTHON = re.compile(r"/python(3\.\d{1,2})t?/\w+-packages/torch/lib/libtorch_python\.so$")
 _OF_EDITABLE = re.compile(rf"/?{COMPILED[1:]}/([^/]+)/")
 
 
@@ -76,7 +79,9 @@ def summarise(scan: Scan) -> Survey:
     return Survey(
         code=tuple(sorted(code, key=_importance)),
         machine=machine,
-        tools=_tools(usable, cuda) | _linked_nvrtc(scan, is_alone=not required),
+        tools=_tools(usable, cuda)
+        | _linked_nvrtc(scan, is_alone=not required)
+        | _torch_python(groups.get("torch", {})),
         cuda=newest if major(newest or "0") > major(cuda or "0") else cuda,
         required=required,
         forward=next(
@@ -107,7 +112,7 @@ def _unmet(
     return list(plugins.unmet(unframed, usable, judged | broken)) + [
         GpuCode(name, (), optional=True, lacks=(lacking,))
         for name, lacking in scan.conflicts.items()
-        if name.partition(" (")[0] not in broken or name.endswith(" (files)")
+        if name.partition(" (")[0] not in broken or name.endswith(_ROOT_CAUSES)
     ]
 
 
@@ -156,6 +161,12 @@ def _linked_nvrtc(scan: Scan, *, is_alone: bool) -> dict[str, str]:
         found = filter(None, (each.version or exact for each in copies))
         releases += sorted((v for v in found if exact or at_least(v, "11.2")), key=numbers)[:1]
     return {"linked-nvrtc": max(releases, key=numbers)} if releases else {}
+
+
+def _torch_python(files: Files) -> dict[str, str]:
+    """No package of a virtualenv tells its Python. Of several, the oldest may be the job's."""
+    found = [match[1] for path in files if (match := _TORCH_PYTHON.search(path))]
+    return {"torch-python": min(found, key=numbers)} if found else {}
 
 
 def _newest_cuda(parts: Iterable[Files]) -> str | None:

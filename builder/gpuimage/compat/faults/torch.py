@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpuimage.compat import drivers, facts, installed
 from gpuimage.compat.faults.fault import Fault, compiles_for
+from gpuimage.compat.installed import BITSANDBYTES_FOLLOWS_TORCH
 from gpuimage.compat.needs import Needs
 from gpuimage.compat.versions import at_least, major, numbers, series
 
@@ -29,7 +30,7 @@ def _torch_compile(
     if not at_least(torch, "2"):
         return
     feature, ptxas = "torch.compile", installed.triton_ptxas(needs, capability)
-    python = needs.packages.get("python")
+    python = needs.tools.get("torch-python") or needs.packages.get("python")
     # torch/_inductor/scheduler.py raises below 7.0, in every release.
     if not at_least(capability, "7.0"):
         yield Fault(feature, "Triton needs compute capability 7.0 or newer")
@@ -75,10 +76,13 @@ def _for_one_cuda(needs: Needs) -> Iterator[Fault]:
 
     Sources: bitsandbytes' cextension.py and torchaudio's _extension/utils.py, in their wheels.
     """
-    for name, lenient_since in (("bitsandbytes", "0.50"), ("torchaudio", "2.11.1")):
+    for name, since, before in (
+        ("bitsandbytes", BITSANDBYTES_FOLLOWS_TORCH, "0.50"),
+        ("torchaudio", "0", "2.11.1"),
+    ):
         version = needs.packages.get(name)
         built = next((code.cuda for code in needs.code if code.name == name), None)
-        is_strict = version and not at_least(version, lenient_since)
+        is_strict = version and at_least(version, since) and not at_least(version, before)
         if is_strict and built and needs.cuda and series(built) != series(needs.cuda):
             reason = f"{name} {version} has no build for torch's CUDA {series(needs.cuda)}"
             yield Fault(name, reason, "unusable")
@@ -88,7 +92,7 @@ def _early_bitsandbytes(needs: Needs) -> Iterator[Fault]:
     """Source: cuda_setup/main.py in the wheels of 0.39.1, 0.40.0.post4 and 0.40.1."""
     version = needs.packages.get("bitsandbytes")
     has_runtime = "cudatoolkit" in needs.packages or "cuda-cudart-dev" in needs.packages
-    if version and not at_least(version, "0.40.1") and not has_runtime:
+    if version and not at_least(version, BITSANDBYTES_FOLLOWS_TORCH) and not has_runtime:
         yield Fault(
             "bitsandbytes",
             f"bitsandbytes {version} goes by the node's CUDA toolkit, and fails if it finds none "
