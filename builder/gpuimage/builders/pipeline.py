@@ -40,7 +40,7 @@ def build(
         if not must_build and (image := _already_built(own, keys, name)):
             console.say(f"{name} is up to date")
             if builder.engine is None:  # a job that lacks Apptainer sends its user here
-                provision.ensure_runtime(site, sources)
+                provision.fetch_runtime(site, sources)
             if image.manifest and image.manifest.compiled:
                 from gpuimage.builders.direct import editable
 
@@ -122,7 +122,7 @@ def _build_directly(
     from gpuimage.image.part_index import PartIndex
     from gpuimage.image.parts import DamagedPart
 
-    runtime, own = provision.ensure_runtime(site, sources), store.own()
+    runtime, own = provision.fetch_runtime(site, sources), store.own()
     while True:
         images = [*map(own.path, own.digests()), *([base.path] if base else [])]  # the last wins
         with files.work_dir(files.private_tmp()) as work:

@@ -34,29 +34,27 @@ class _Clash(NamedTuple):
 
     python: str
     stack: Stack
-    conflict: PipConflict
+    conflict: Conflict
+    involved: set[str]
+    """The stack's requirements and bounds that take part."""
+    fields: tuple[str, ...]
+    """The stack's other fields that do."""
+
+    @classmethod
+    def of_pip(cls, python: str, stack: Stack, conflict: PipConflict) -> "_Clash":
+        words = conflict.words
+        by_index = any(word.startswith("torch") for word in words) or _is_of_cuda(conflict)
+        involved = {each for each in _lines(stack) if pip_name(each) in words}
+        return cls(python, stack, conflict, involved, ("index",) if by_index else ())
+
+    @classmethod
+    def of_conda(cls, python: str, stack: Stack, conflict: CondaConflict) -> "_Clash":
+        involved = {each for each in stack.bounds if pip_name(each) in conflict.explanation}
+        return cls(python, stack, conflict, involved, ("conda",))
 
     def recurs(self, stack: Stack, python: str) -> bool:
-        words = self.conflict.words
-        may_differ = any(word.startswith("torch") for word in words) or _is_of_cuda(self.conflict)
-        if python != self.python or (may_differ and stack.index != self.stack.index):
-            return False
-        involved = (each for each in _lines(self.stack) if pip_name(each) in words)
-        return _lines(stack).issuperset(involved)
-
-
-class _CondaClash(NamedTuple):
-    """A conflict among conda's packages in which CUDA has no part."""
-
-    python: str
-    stack: Stack
-    conflict: CondaConflict
-
-    def recurs(self, stack: Stack, python: str) -> bool:
-        if python != self.python or stack.conda != self.stack.conda:
-            return False
-        involved = (b for b in self.stack.bounds if pip_name(b) in self.conflict.explanation)
-        return _lines(stack).issuperset(involved)
+        is_alike = all(getattr(stack, each) == getattr(self.stack, each) for each in self.fields)
+        return python == self.python and is_alike and _lines(stack) >= self.involved
 
 
 class Attempts:
@@ -75,7 +73,7 @@ class Attempts:
         self._locked = locked_python
         self._ruled_out: dict[str, Conflict] = {}
         """The Pythons on which the recipe's own pip packages fail, whatever the stack."""
-        self._known: list[_Clash | _CondaClash] = []
+        self._known: list[_Clash] = []
         self.failures: list[tuple[Stack, Conflict]] = []
 
     def may_solve(self, stack: Stack) -> bool:
@@ -101,7 +99,7 @@ class Attempts:
                 conflicts.append(conflict)
                 self.failures.append((solver.stack, conflict))
                 if isinstance(conflict, CondaConflict) and "cuda" not in conflict.explanation:
-                    self._known.append(_CondaClash(python, stack, conflict))
+                    self._known.append(_Clash.of_conda(python, stack, conflict))
                 if isinstance(conflict, Unbuildable):
                     served = self._with_wheels(conflict.package, conflict.version)
                     pending = [each for each in pending if each in served]
@@ -129,7 +127,7 @@ class Attempts:
         except PipConflict as conflict:
             # Another stack may bring the index that has a `+cu118` build.
             is_local = any("+" in str(each.specifier) for each in self._request.pip)
-            self._known += [] if is_local else [_Clash(python, stack, conflict)]
+            self._known += [] if is_local else [_Clash.of_pip(python, stack, conflict)]
             if not is_local and (own.isdisjoint(conflict.words) or self._fails_alone(python)):
                 self._ruled_out[python] = conflict
             raise

@@ -112,23 +112,21 @@ def above_placeholders(request: Request, found: Sequence[Package], index: Index)
     ]
 
 
-def undeclared(request: Request, found: Sequence[Package]) -> list[str]:
-    """Return upper bounds for the packages that would refuse to load beside the others."""
+def against_faults(request: Request, found: Sequence[Package]) -> list[str]:
+    """Return upper bounds for the unpinned packages that are known to fail beside the others."""
     versions, pins = {each.name: each.version for each in found}, exact_pins(request)
-    return [
+    bounds = [
         f"{name}<{row['since']}"
         for row in facts.table("undeclared")
         if (name := row["package"]) not in pins and at_least(versions.get(name, "0"), row["since"])
         if (other := Requirement(row["requires"])).name in versions
         and not is_satisfied(other, versions)
     ]
-
-
-def for_numpy(request: Request, found: Sequence[Package]) -> list[str]:
-    """Return upper bounds on an unpinned NumPy beside which another package is known to fail."""
-    rows = listed.broken_pairs({each.name: each.version for each in found})
-    too_new = (row["other_since"] for row in rows if row["other"] == "numpy")
-    return [f"numpy<{each}" for each in too_new if "numpy" not in named_releases(request)]
+    # Of a broken pair only NumPy is held back, since that moves no framework.
+    if "numpy" not in named_releases(request):
+        rows = (row for row in listed.broken_pairs(versions) if row["other"] == "numpy")
+        bounds += [f"numpy<{row['other_since']}" for row in rows if row["other_since"]]
+    return bounds
 
 
 def _is_early(version: str) -> bool:

@@ -216,8 +216,7 @@ class PackageSolver:
             local=self.request.local,
         )
         more = caps.above_placeholders(self.request, found, self.uv.pypi)
-        known = (*caps.undeclared(self.request, found), *caps.for_numpy(self.request, found))
-        more += [each for each in known if each not in pins]
+        more += [each for each in caps.against_faults(self.request, found) if each not in pins]
         return self._wheels([*pins, *more], only) if more else found
 
     @cached_property
@@ -280,6 +279,9 @@ class PackageSolver:
             for row in facts.table("system_libraries")
             if any(is_satisfied(Requirement(each), locked) for each in row["wheels"].split())
         ]
+        unbuilt = {wheel.name for wheel in wheels if not wheel.is_wheel}
+        for row in facts.table("source_packages"):
+            needed += row["conda"].split() if row["package"] in unbuilt else []
         own = {conda.name_of(spec) for spec in self.request.conda}
         runs_git = not {"git", "gitpython"}.isdisjoint(self.request.names)
         if runs_git or any(wheel.is_from_git for wheel in wheels):

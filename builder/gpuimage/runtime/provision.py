@@ -39,8 +39,13 @@ def require_containers(site: Site) -> Runtime | None:
 
 
 def ensure_runtime(site: Site, sources: Sources) -> Runtime:
-    """Return a runtime with the helper programs that a build needs, downloading it if necessary."""
+    """Check that containers can start, and return `fetch_runtime`'s."""
     require_containers(site)
+    return fetch_runtime(site, sources)
+
+
+def fetch_runtime(site: Site, sources: Sources) -> Runtime:
+    """Return a runtime with the helper programs that a build needs, downloading it if necessary."""
     if tools.directory().exists():
         mend(sources)
     runtime = apptainer.find(site)
