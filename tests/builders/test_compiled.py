@@ -82,3 +82,41 @@ def test_a_build_has_make_and_ar_and_their_failure_is_shown(equipped, project, c
     equipped.write("lab/c/Makefile", MAKEFILE % "ar")
     equipped("build")
     assert equipped("run", "--cpu", "python", "-c", "import lab.fast").stderr == ""
+
+
+DISTRIBUTIONS_TOOLS = """
+import subprocess, sys
+if "bdist_wheel" in sys.argv:
+    for command in ("pkg-config --exists zlib", "cmake -S c -B c/out", "swig -version"):
+        subprocess.run(command.split(), check=True)
+"""
+OLD_CMAKE = "cmake_minimum_required(VERSION 3.1)\nproject(one C)\nfind_package(ZLIB REQUIRED)\n"
+OLD_C = "#define ANSWER 1\nlong one(char* p) { int* q = p; return *q; }\n"
+
+
+def test_an_old_build_has_a_distributions_tools_and_they_find_the_images_libraries(
+    equipped, project
+):
+    project('local = ["lab"]\nconda = ["zlib"]')
+    sources = {"setup.py": DISTRIBUTIONS_TOOLS + SETUP, "lab/__init__.py": "", "c/fast.c": MODULE}
+    sources |= {"c/answer.h": OLD_C, "c/CMakeLists.txt": OLD_CMAKE}
+    for name, text in sources.items():
+        equipped.write(f"lab/{name}", text)
+    equipped("build")
+    job = "import shutil, lab.fast; print(lab.fast.ANSWER, shutil.which('cmake'))"
+    assert equipped("run", "--cpu", "python", "-c", job).stdout == "1 None\n"
+
+
+@pytest.mark.slow
+def test_packages_that_expect_a_distributions_headers_build(equipped, project):
+    uses = {
+        "evdev": "import evdev; assert evdev.ecodes.KEY_A == 30",
+        "pillow-simd": "from PIL import features; assert features.check('jpg')",
+        "psycopg2": "import psycopg2; assert psycopg2.extensions.libpq_version()",
+        "pyaudio": "import pyaudio; assert pyaudio.get_portaudio_version()",
+        "pycairo": "import cairo; assert cairo.ImageSurface(0, 2, 3).get_height() == 3",
+        "box2d-py": "import Box2D; assert Box2D.b2Vec2(3, 4).length == 5",
+    }
+    project(f"pip = {list(uses)}")
+    equipped("build")
+    assert equipped("run", "--cpu", "python", "-c", "\n".join(uses.values())).stderr == ""

@@ -34,6 +34,7 @@ for item; do
         unfit="ModuleNotFoundError|ImportError|configuration error"
         unfit+="|strip_trailing_zero"          # setuptools 71 or later, beside an old `packaging`
         unfit+="|does not match given version" # 0.0.0, for lack of setuptools_scm
+        unfit+="|has no attribute 'origin'"    # find_spec() of a module that is not there
         grep -qE "$unfit" "$tree.log" || {
             cat "$tree.log" >&2
             exit 1

@@ -71,9 +71,9 @@ def cudnn_choices(oldest: str, pins: Pins) -> list[str]:
     return [str(major(oldest)), *([LAST_CUDNN_FOR_VOLTA] if older else [])]
 
 
-def compilers(cuda: str) -> tuple[str, ...]:
+def compilers(cuda: str, newest: int = 14) -> tuple[str, ...]:
     """Return the conda specs of a C and C++ compiler that this CUDA's nvcc accepts."""
-    version = 11 if major(cuda) < 12 else 12 if not at_least(cuda, "12.8") else 14
+    version = 11 if major(cuda) < 12 else 12 if not at_least(cuda, "12.8") else newest
     return f"gcc={version}", f"gxx={version}"
 
 

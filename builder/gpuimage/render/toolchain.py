@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpuimage.compat import facts
-from gpuimage.host.paths import TOOLCHAIN
+from gpuimage.host.paths import PREFIX, TOOLCHAIN
 from gpuimage.spec.lock import Lock, SourceBuild
 
 CUDA_HOME = f"{TOOLCHAIN}/cuda"
@@ -12,6 +12,12 @@ CUDA_HOME = f"{TOOLCHAIN}/cuda"
 TARGET = f"{TOOLCHAIN}/targets/x86_64-linux"
 JOB_VARIABLES = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
 
+_HEADERS = "x86_64-conda-linux-gnu/sysroot/usr/include"  # in whichever environment has gcc
+_SEARCH_PATHS = {
+    "cmake": ("CMAKE_PREFIX_PATH", PREFIX),
+    "pkg-config": ("PKG_CONFIG_PATH", f"{PREFIX}/lib/pkgconfig:{PREFIX}/share/pkgconfig"),
+}
+"""How the toolchain's programs find the image's libraries, which are in another environment."""
 _LINKED = "cudart|cublas|cublasLt|cusparse|cusolver|curand|cufft|nvrtc|nvJitLink|cudnn|nccl"
 
 
@@ -25,6 +31,7 @@ def variables(lock: Lock, path: str) -> dict[str, str]:
         return {}
     first, _, rest = path.partition(":")
     found = {"PATH": f"{first}:{TOOLCHAIN}/bin:{rest}"}
+    found.update(_SEARCH_PATHS[p.name] for p in lock.toolchain if p.name in _SEARCH_PATHS)
     if has_nvcc(lock):
         found |= {"CUDA_HOME": CUDA_HOME, "CUDA_PATH": CUDA_HOME}
         found["LIBRARY_PATH"] = f"{CUDA_HOME}/lib64:{CUDA_HOME}/lib64/stubs"
@@ -32,14 +39,15 @@ def variables(lock: Lock, path: str) -> dict[str, str]:
 
 
 def package_variables(name: str, targets: Sequence[str]) -> dict[str, str]:
-    """Return the variable, if a package has its own, that names the GPUs to compile for."""
+    """Return the variable that a package's build reads, if it has one and its value is known."""
     values = {
+        "headers": f"{TOOLCHAIN}/{_HEADERS}:{PREFIX}/{_HEADERS}",
         "targets": ";".join(target.replace(".", "") for target in targets),
         "families": ";".join(dict.fromkeys(target.partition(".")[0] + "0" for target in targets)),
     }
     rows = (row for row in facts.table("source_packages") if row["package"] == name)
-    settings = (row["variable"].partition("=") for row in rows if row["variable"] and targets)
-    return {variable: value.format(**values) for variable, _, value in settings}
+    settings = (row["variable"].partition("=") for row in rows)
+    return {name: value for name, _, form in settings if (value := form.format(**values))}
 
 
 def memory_per_job(build: SourceBuild) -> int:

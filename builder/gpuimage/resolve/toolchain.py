@@ -23,6 +23,13 @@ from gpuimage.resolve.wheels import WheelResolver
 from gpuimage.spec.lock import GLIBC, Lock, Package, SourceBuild
 
 _BUILD_TOOLS = ("make", "ninja", "binutils")  # gcc brings `ar` only under a prefixed name
+# Programs that a distribution would have, and the words by which a script shows that it runs them.
+_PROGRAMS = {
+    "cmake <4": r"(?i)\bcmake\b",  # version 4 refuses projects that were written for 3.4 or earlier
+    "pkg-config": r"(?i)pkg.?config|\bmeson",
+    "swig": r"""(?i)\bswig|\w\.i["']""",
+}
+_LENIENT_GCC = 13  # 14 refuses the implicit declarations and loose pointer types of older C
 _NVCC = ("cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cudart-static", "cuda-driver-dev")
 _HEADERS = (
     *("libcublas-dev", "libcusparse-dev", "libcusolver-dev", "libcurand-dev", "libcufft-dev"),
@@ -99,6 +106,7 @@ class ToolchainSolver:
             gpu_code or ("optional" if against_torch and found.mentions("(?i)cuda") else None),
             "torch" if against_torch else None,
             self._tools(package.name, found, lock, earlier) if against_torch else (),
+            tuple(spec for spec, words in _PROGRAMS.items() if found.mentions(words)),
         )
 
     def _tools(
@@ -166,12 +174,14 @@ def _specs(lock: Lock, with_nvcc: bool) -> list[str]:
     has_compiler = {"gcc", "gxx"} <= have.keys()
     needs_headers = "torch" in lock.stack.frameworks and "libcusparse-dev" not in have
     add_nvcc = with_nvcc and ("cuda-nvcc" not in have or needs_headers)
+    programs = sorted({spec for build in lock.source_builds for spec in build.programs})
+    specs = [spec for spec in programs if conda.name_of(spec) not in have]
     if has_compiler and not add_nvcc:
-        return [name for name in _BUILD_TOOLS if lock.source_builds and name not in have]
-    compilers = nvidia.compilers(lock.stack.cuda or facts.cuda_releases("12")[0])
+        return [name for name in _BUILD_TOOLS if lock.source_builds and name not in have] + specs
+    compilers = nvidia.compilers(lock.stack.cuda or facts.cuda_releases("12")[0], _LENIENT_GCC)
     if "gcc" in have:
         compilers = tuple(f"{name}={have['gcc']}" for name in ("gcc", "gxx"))
-    specs = list(_BUILD_TOOLS)
+    specs += _BUILD_TOOLS
     specs += [] if has_compiler else [*compilers, f"sysroot_linux-64={GLIBC}"]
     return specs + ([*_NVCC, *_HEADERS] if add_nvcc else [])
 

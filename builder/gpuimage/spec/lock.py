@@ -65,6 +65,8 @@ class SourceBuild:
     """The framework that it imports, and so must be built against."""
     tools: tuple[Package, ...] = ()
     """The Python packages that only such a build requires."""
+    programs: tuple[str, ...] = ()
+    """The conda packages of the programs that its scripts run, besides compilers and make."""
 
 
 @dataclass(frozen=True)
@@ -266,6 +268,7 @@ def _source_build(table: Table) -> SourceBuild:
         table.choice("gpu_code", ["required", "optional"]),
         table.text("framework"),
         tuple(map(_package, table.tables("tools", Package.__dataclass_fields__))),
+        table.texts("programs"),
     )
 
 

@@ -220,6 +220,7 @@ def _explain(error: process.ProgramFailed, directory: Path) -> Error:
         "'gcc' failed: no such file": _NO_COMPILER,
         "'g++' failed: no such file": _NO_COMPILER,
         "error running link command: no such file": "its lock has no `ar`: gpuimage lock --update",
+        ".h: no such file": "add the conda-forge package that has this header to `conda`",
         "401 unauthorized": f"the server requires a login: {logins.HINT}",
         "403 forbidden": f"the server refuses access: {logins.HINT}",
         "failed to fetch": sources.NETWORK_HINT,
