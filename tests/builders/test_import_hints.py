@@ -9,6 +9,9 @@ import os, six, PIL.Image
 from helpers import tool
 from PIL import ImageOps
 import hydra as h
+USAGE = '''
+import in_a_string
+'''
 try:
     import apex
 except ImportError:
@@ -43,3 +46,30 @@ def test_a_requirement_that_a_package_does_not_declare_is_named(equipped, projec
     server.publish("client", "1", {"client.py": "import idna"})
     project(f'pip = ["client @ {server.url}/files/client-1-py3-none-any.whl"]')
     assert "add the package that has idna" in equipped("build", status=1).stderr
+
+
+def test_a_pinned_dependency_that_does_not_import_fails_only_if_the_code_names_it(
+    equipped, project, server
+):
+    server.publish("stream-tools", "1", {"generator.py": "from os import nothing"})
+    server.publish("lens", "1", requires=["stream-tools"])
+    project(f'pip = ["lens", "stream-tools==1"]\nindexes = ["{server.url}"]')
+    assert "stream-tools: ImportError" in equipped("build", status=1).stderr  # no code to go by
+    equipped.write("train.py", "import lens, generator")
+    assert "stream-tools: ImportError" in equipped("build", status=1).stderr
+    equipped.write("train.py", "import lens")
+    assert "warning: stream-tools does not import: ImportError" in equipped("build").stderr
+
+
+def test_a_package_that_only_an_extra_requires_must_import(equipped, project, server):
+    server.publish("quantise", "1", {"quantise.py": "from os import nothing"})
+    server.publish("lens", "1", requires=['quantise; extra == "small"'])
+    project(f'pip = ["lens", "quantise"]\nindexes = ["{server.url}"]')
+    equipped.write("train.py", "import lens")
+    assert "quantise: ImportError" in equipped("build", status=1).stderr
+
+
+def test_a_package_that_needs_a_display_is_reported_as_not_verified(equipped, project, server):
+    server.publish("mouse", "1", {"mouse.py": "import os; os.environ['DISPLAY']"})
+    project(f'pip = ["mouse @ {server.url}/files/mouse-1-py3-none-any.whl"]')
+    assert "mouse is not verified: its import needs a display" in equipped("build").stderr

@@ -2,8 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 from gpuimage.builders.workspace import Workspace
 from gpuimage.compat import facts
@@ -14,6 +16,7 @@ from gpuimage.layers import LAYERS
 from gpuimage.render.contents import ACTIVATED
 from gpuimage.runtime.apptainer import Bind, Root
 from gpuimage.runtime.engines import EngineImage
+from gpuimage.spec.code import ProjectCode
 
 FRAMEWORK = "the framework"
 """The check of the frameworks and of CUDA's libraries. The others have their packages' names."""
@@ -29,15 +32,45 @@ _OLDER_TORCH = 'take a torch that still has TorchScript: frameworks = ["torch<2.
 
 
 def verify(
-    workspace: Workspace, root: Root, binds: Sequence[Bind] = (), skipped: Sequence[str] = ()
+    workspace: Workspace,
+    root: Root,
+    project: Path,
+    binds: Sequence[Bind] = (),
+    skipped: Sequence[str] = (),
 ) -> dict[str, list[str]]:
     """Verify the image at `root`, and return the modules that each check tried to import."""
     command = [*VERIFY, "--json", *(f"--skip={check}" for check in skipped)]
-    with _verifying(), workspace.directory() as directory:
-        output = workspace.run(
-            root, command, _DOING, directory, binds=binds, timeout=_TIMEOUT_SECONDS
+    with workspace.directory() as directory:
+        run = partial(workspace.run, root, command, _DOING, directory, binds=binds)
+        return _verified(lambda: run(timeout=_TIMEOUT_SECONDS), project)
+
+
+def verify_in_engine(image: EngineImage, project: Path) -> None:
+    """Verify an image with the engine that built it, since a workstation may not run SIFs."""
+    flags = ["--rm", "--network", "none", "--env", f"MAX_JOBS={limits.workers()}"]
+    flags += image.engine.signal_flags
+    script = f". {ACTIVATED} && exec {' '.join(VERIFY)} --json"
+    args = ["run", *flags, "--entrypoint", "/bin/sh", image.id, "-c", script]
+    _verified(lambda: image.engine.run(args, _DOING, _TIMEOUT_SECONDS), project)
+
+
+def _verified(run: Callable[[], str], project: Path) -> dict[str, list[str]]:
+    """Run the checks, raise for what a job would meet, and warn of what it may."""
+    with progress.step("verifying"):
+        report = _report(run)
+        code, broken = ProjectCode(project), report["dependencies"]
+        unused = [name for name, each in broken.items() if not code.may_use(name, each["modules"])]
+        used = [each["problem"] for name, each in broken.items() if name not in unused]
+        if report["problems"] or used:
+            raise _explain(report["problems"] + used)
+    for name in unused:
+        cause = broken[name]["problem"].removeprefix(f"{name}: ").rpartition("\n")[2]
+        console.warn(
+            f"{name} does not import: {cause}",
+            "your code does not name it, but a package that requires it may fail where it uses it",
         )
-    report = json.loads(output.splitlines()[-1])
+    for name, need in report["unverified"].items():
+        console.say(f"{name} is not verified: its import needs {need}")
     for package, module in report["torchscript"].items():
         console.warn(
             f"{package} uses TorchScript, which torch 2.16 removed: `import {module}` will fail",
@@ -46,24 +79,13 @@ def verify(
     return dict(report["modules"])
 
 
-def verify_in_engine(image: EngineImage) -> None:
-    """Verify an image with the engine that built it, since a workstation may not run SIFs."""
-    flags = ["--rm", "--network", "none", "--env", f"MAX_JOBS={limits.workers()}"]
-    script = f". {ACTIVATED} && exec {' '.join(VERIFY)} --json"
-    with _verifying():
-        flags += image.engine.signal_flags
-        args = ["run", *flags, "--entrypoint", "/bin/sh", image.id, "-c", script]
-        image.engine.run(args, _DOING, _TIMEOUT_SECONDS)
-
-
-@contextmanager
-def _verifying() -> Iterator[None]:
-    with progress.step("verifying"):
-        try:
-            yield
-        except process.ProgramFailed as error:
-            report = re.search(r'^\{"problems".*$', error.output, re.MULTILINE)
-            raise _explain(json.loads(report[0])["problems"]) if report else error from None
+def _report(run: Callable[[], str]) -> dict[str, Any]:
+    try:
+        return dict(json.loads(run().splitlines()[-1]))
+    except process.ProgramFailed as error:
+        if printed := re.search(r'^\{"problems".*$', error.output, re.MULTILINE):
+            return dict(json.loads(printed[0]))
+        raise
 
 
 def _explain(problems: list[str]) -> Error:

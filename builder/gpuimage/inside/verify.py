@@ -1,6 +1,9 @@
 """Prove, with no GPU, that the image holds what its recipe promised.
 
 usage: verify.py PLAN [--json] [--skip=CHECK ...]
+
+A package that another requires may be listed only to pin it, as in a lock file. If it does not
+import, the report has it under `dependencies`: only the build can see whether the project uses it.
 """
 
 import ctypes
@@ -11,13 +14,20 @@ import os
 import re
 import subprocess
 import sys
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Set
 
 SITE = "{}/lib/python{}.{}/site-packages".format(sys.prefix, *sys.version_info)
 NOT_MODULES = {"benchmarks", "doc", "docs", "example", "examples", "scripts", "test", "tests"}
 FRAMEWORK = "the framework"
 LOOKED_FOR = "modules looked for:"
+NEEDS = "its import needs "
 DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+)\.so")  # `--nv` brings these at launch
+# What some packages require as soon as they are imported, and only a job has.
+OF_A_JOB = {
+    "a GPU": DRIVER.pattern + "|no NVIDIA driver|No CUDA GPUs are available",
+    "a display": r"\bDISPLAY\b|failed to acquire X connection|[Bb]ad display name",
+    "your login": r"kaggle\.json",
+}
 # CuPy before 13 and TensorFlow 1.13 do not load without it, so only their links can be checked.
 LINKS_DRIVER = {
     "cupy": "cupy/*core/core.*.so",
@@ -134,6 +144,15 @@ def modules_in(files: List[str], name: str) -> List[str]:
     return own or outermost[:5]
 
 
+def required_by_others() -> Set[str]:
+    """Return the packages that an installed one requires, other than for an extra."""
+    found: Set[str] = set()
+    for path in glob.glob(SITE + "/*.dist-info/METADATA"):
+        with open(path, encoding="utf-8", errors="replace") as file:
+            found.update(re.findall(r"^Requires-Dist: *([\w.-]+)(?!.*extra ?=)", file.read(), re.M))
+    return set(map(normalised, found))
+
+
 def normalised(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
@@ -147,8 +166,7 @@ def run_checks(plan: Dict[str, List[str]], skipped: List[str]) -> Dict[str, Any]
     checks = [] if FRAMEWORK in skipped else [*checks, ("CUDA", ["libraries", *plan["libraries"]])]
     checks += [("nvcc", ["nvcc"])] if plan.get("nvcc") else []
     checks += [(name, ["package", name]) for name in plan["packages"] if name not in skipped]
-    problems = []
-    modules: Dict[str, List[str]] = {}
+    report: Dict[str, Any] = {"problems": [], "dependencies": {}, "unverified": {}, "modules": {}}
     find_scripted = importlib.import_module("torchscript_users").broken_modules
 
     def run(arguments: List[str]) -> "subprocess.CompletedProcess[bytes]":
@@ -162,14 +180,25 @@ def run_checks(plan: Dict[str, List[str]], skipped: List[str]) -> Dict[str, Any]
         ):
             lines = result.stdout.decode("utf-8", "replace").strip().splitlines()
             if result.returncode < 0:
-                problems.append("{}: crashed with signal {}".format(subject, -result.returncode))
+                add_failure(report, subject, kind, "crashed with signal " + str(-result.returncode))
             elif result.returncode:
-                problems.append("{}: {}".format(subject, "\n".join(lines[-8:])))
+                add_failure(report, subject, kind, "\n".join(lines[-8:]))
             for line in lines:
-                if line.startswith(LOOKED_FOR) and kind != "nvcc":
+                if line.startswith(NEEDS):
+                    report["unverified"][subject] = line[len(NEEDS) :]
+                elif line.startswith(LOOKED_FOR) and kind != "nvcc":
                     check = subject if kind == "package" else FRAMEWORK
-                    modules.setdefault(check, []).extend(line[len(LOOKED_FOR) :].split())
-    return {"problems": problems, "modules": modules, "torchscript": scripted.result()}
+                    report["modules"].setdefault(check, []).extend(line[len(LOOKED_FOR) :].split())
+    return dict(report, torchscript=scripted.result())
+
+
+def add_failure(report: Dict[str, Any], subject: str, kind: str, message: str) -> None:
+    problem = "{}: {}".format(subject, message)
+    if kind == "package" and normalised(subject) in required_by_others():
+        modules = modules_in(files_of(subject), subject)
+        report["dependencies"][subject] = {"problem": problem, "modules": modules}
+    else:
+        report["problems"].append(problem)
 
 
 def run_one(kind: str, *arguments: str) -> int:
@@ -181,8 +210,10 @@ def run_one(kind: str, *arguments: str) -> int:
         import traceback
 
         message = "".join(traceback.format_exception_only(type(error), error)).strip()
-        if kind == "package" and DRIVER.search(message):
-            return 0
+        for need, pattern in OF_A_JOB.items():
+            if kind == "package" and re.search(pattern, message):
+                print("\n" + NEEDS + need)
+                return 0
         print(message)
         return 1
     print("\n" + LOOKED_FOR, *recorder.names)
@@ -197,7 +228,10 @@ def main(first: str, *rest: str) -> int:
     with open(first) as file:
         skipped = [flag.partition("=")[2] for flag in rest if flag.startswith("--skip=")]
         report = run_checks(json.load(file), skipped)
-    print(json.dumps(report) if "--json" in rest else "\n".join(report["problems"]) or "verified")
+    lines = ["warning: " + each["problem"] for each in report["dependencies"].values()]
+    lines += ["{}: {}{}".format(name, NEEDS, need) for name, need in report["unverified"].items()]
+    lines += report["problems"] or ["verified"]
+    print(json.dumps(report) if "--json" in rest else "\n".join(lines))
     return 1 if report["problems"] else 0
 
 

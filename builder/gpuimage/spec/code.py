@@ -3,7 +3,7 @@
 import re
 from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -17,6 +17,7 @@ _LISTED = _NAMED + rb"(?: *, *" + _NAMED + rb")*"
 _STATEMENT = rb"(?:import +(" + _LISTED + rb')\s*?(?:$|[;#"\\,])|from +(\w+)[\w.]* +import\b)'
 _ANY_IMPORT = re.compile(rb'^[ \t"]*' + _STATEMENT, re.MULTILINE)  # a notebook quotes its lines
 _UNINDENTED_IMPORT = re.compile(b"^" + _STATEMENT, re.MULTILINE)
+_LONG_STRING = re.compile(rb"(\"{3}|'{3}).*?\1", re.DOTALL)
 _MODULE = re.compile(rb"(?:^|,) *(\w+)")
 
 
@@ -32,32 +33,27 @@ class ProjectCode:
     @cached_property
     def imports(self) -> Counter[str]:
         """Return the number of files that import each top-level module."""
-        return self._count(_ANY_IMPORT, (".py", ".ipynb"))
+        return _count(_ANY_IMPORT, self._texts((".py", ".ipynb")))
 
     @property
     def foreign_imports(self) -> Counter[str]:
         """Count only other projects' modules, and only where a script needs them to start."""
         sources = (path for path in self.files if path.endswith((".py", ".pyx", ".so")))
         own = {name.partition(".")[0] for path in sources for name in path.split("/")}
-        counts = self._count(_UNINDENTED_IMPORT, (".py",))
+        scripts = (_LONG_STRING.sub(b"", text) for text in self._texts((".py",)))
+        counts = _count(_UNINDENTED_IMPORT, scripts)
         return Counter({name: count for name, count in counts.items() if name not in own})
 
-    def may_use(self, package: str) -> bool:
-        """Tell whether the code names a package. Without all of the code, it may."""
+    def may_use(self, package: str, modules: Sequence[str] = ()) -> bool:
+        """Tell whether the code names a package or its modules. Without all of the code, it may."""
         if not self.imports or len(self.files) == _MAX_FILES:
             return True
         # A module is often named after one end of its package: `pointnet2-ops`, `nvidia-apex`.
         words = package.split("-")
         spellings = ["[-_.]?".join(words), *(w for w in (words[0], words[-1]) if w in self.imports)]
+        spellings += (re.escape(module.partition(".")[0]) for module in modules)
         pattern = re.compile(rf"\b({'|'.join(spellings)})\b".encode(), re.IGNORECASE)
         return any(map(pattern.search, self._texts((".py", ".ipynb", ".sh"))))
-
-    def _count(self, statement: re.Pattern[bytes], suffixes: Sequence[str]) -> Counter[str]:
-        found: Counter[str] = Counter()
-        for text in self._texts(suffixes):
-            listed = b",".join(plain or parent for plain, parent in statement.findall(text))
-            found.update(sorted(set(map(bytes.decode, _MODULE.findall(listed)))))
-        return found
 
     def _texts(self, suffixes: Sequence[str]) -> Iterator[bytes]:
         for path in (self.root / name for name in self.files if name.endswith(tuple(suffixes))):
@@ -65,3 +61,11 @@ class ProjectCode:
                 if path.is_file():  # a pipe would block
                     with path.open("rb") as file:
                         yield file.read(_MAX_BYTES).removeprefix(BOM_UTF8)
+
+
+def _count(statement: re.Pattern[bytes], texts: Iterable[bytes]) -> Counter[str]:
+    found: Counter[str] = Counter()
+    for text in texts:
+        listed = b",".join(plain or parent for plain, parent in statement.findall(text))
+        found.update(sorted(set(map(bytes.decode, _MODULE.findall(listed)))))
+    return found

@@ -241,7 +241,8 @@ class DirectBuild:
     def _verify(self, root: Root, contents: Contents, parts: Sequence[Part]) -> None:
         passed = reverify.Passed(contents, parts)
         skipped = list(filter(passed.covers, [verification.FRAMEWORK, *contents.lock.requested]))
-        imports = verification.verify(self._workspace, root, self._editable_binds(), skipped)
+        binds = self._editable_binds()
+        imports = verification.verify(self._workspace, root, contents.directory, binds, skipped)
         for check, modules in imports.items():
             passed.record(check, modules)
 

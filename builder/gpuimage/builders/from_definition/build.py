@@ -101,7 +101,8 @@ class DefinitionBuild:
         workspace = Workspace(self.work, runtime, self.sources, self.compression)
         if not workspace.can_mount:
             unpacking.unpack(image, tree, runtime)
-        verification.verify(workspace, Root(image if workspace.can_mount else tree))
+        root = Root(image if workspace.can_mount else tree)
+        verification.verify(workspace, root, self.contents.directory)
         return sha256
 
     def _with_engine(self, engine: Engine, image: Path) -> str:
@@ -131,7 +132,7 @@ class DefinitionBuild:
             export.write_tree(_require_image(engine, installed), tree)
             manifest = self._describe(tree, overlay)
             finished = self._add_metadata(engine, installed, described, manifest)
-            verification.verify_in_engine(finished)
+            verification.verify_in_engine(finished, self.contents.directory)
             export.add_environment(overlay, finished)
             sha256 = self._write_sif(tree, overlay, image, manifest)
             engine.run(["tag", described, name], f"naming the image {name}")
