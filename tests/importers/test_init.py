@@ -1,5 +1,7 @@
 """`init`: the command, and where it finds a project's layers."""
 
+import subprocess
+
 import pytest
 
 from support.cli import REPO
@@ -202,6 +204,23 @@ def test_unpinned_packages_of_an_old_framework_get_a_date(desk):
     assert desk.init("torch==1.7.1\ntimm").recipe.as_of == "2021-06-08"
     assert desk.init("torch\ntimm").recipe.as_of is None
     assert desk.init("torch==1.7.1\ntimm", "--as-of=2022-01-01").recipe.as_of == "2022-01-01"
+
+
+@pytest.mark.parametrize(
+    ("committed", "text", "as_of"),
+    [
+        ("2022-05-01", "torch\ntimm", ">=2022-05-01"),
+        ("2022-05-01", "torch>=1.8", ">=2022-05-01"),
+        ("2022-05-01", "torch==1.7.1\ntimm", "2021-06-08"),
+        ("2022-05-01", "torch==1.7.1", None),
+        ("2040-01-01", "torch\ntimm", None),
+    ],
+)
+def test_a_project_with_no_pins_is_dated_by_an_old_last_commit(desk, committed, text, as_of):
+    commit = "git -c user.name=test -c user.email=test commit -q --allow-empty -m last"
+    script = f"git init -q && GIT_COMMITTER_DATE={committed}T12:00:00Z {commit}"
+    subprocess.run(["sh", "-c", script], cwd=desk.directory, check=True)
+    assert desk.init(text).recipe.as_of == as_of
 
 
 @pytest.mark.parametrize(

@@ -466,6 +466,24 @@ def test_the_date_of_the_pins_moves_on_to_a_framework_for_the_card(gpuimage):
     assert versions(gpuimage)["tensorflow"].startswith("2.4")
 
 
+def test_a_date_that_is_too_early_for_the_card_is_not_blamed_on_the_driver(gpuimage):
+    gpuimage.write("site.toml", "")
+    flags = ("--framework", "tensorflow", "--as-of", "2020-08-01", "--gpu", "a100")
+    assert "set a later as_of" in gpuimage("lock", *flags, status=1).stderr
+
+
+def test_a_first_day_holds_until_a_card_requires_a_later_one(gpuimage):
+    gpuimage.write("site.toml", "")
+    recipe = 'frameworks = ["tensorflow"]\npip = ["tqdm"{}]\nas_of = ">=2020-08-01"'
+    gpuimage.write("gpuimage.toml", recipe.format(""))
+    assert "as of 2020-08-01" in gpuimage("lock", "--gpu", "v100").stderr
+    assert (versions(gpuimage)["tensorflow"], versions(gpuimage)["tqdm"]) == ("2.3.0", "4.48.0")
+    assert "as of 2021-01-28" in gpuimage("lock", "--gpu", "a100").stderr
+    gpuimage.write("gpuimage.toml", recipe.format(', "einops"'))
+    gpuimage("lock")
+    assert (versions(gpuimage)["tensorflow"], versions(gpuimage)["einops"]) == ("2.4.1", "0.3.0")
+
+
 def test_a_release_that_cannot_be_installed_does_not_hide_the_one_before(gpuimage, server):
     for version, requires in (("0.6.1", []), ("0.6.2", ["plugin==2"])):
         server.publish("jax", version, requires=requires, at="/pypi")

@@ -44,7 +44,7 @@ def init(*, source: Path | None, force: bool, **flags: Unpack[LayerFlags]) -> In
         own_code.note_unlisted_frameworks(draft)  # only now has the draft a lock file's packages
     advice.judge(draft, recipe)
     if source:
-        recipe = dating.dated(draft, recipe)
+        recipe = dating.dated(draft, recipe, source)
     notes = list(dict.fromkeys(draft.notes))
     files.write_text(path, writing.commented(recipe, notes))
     for line in writing.grouped(notes):

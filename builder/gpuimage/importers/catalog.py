@@ -15,6 +15,8 @@ from gpuimage.layers.base import CondaRelease, Release
 class OfflineCatalog:
     """The layers' `Catalog`, answered from the tables."""
 
+    as_of = None
+
     @cached_property
     def pythons(self) -> tuple[str, ...]:
         newest = max((row["newest_python"] for row in _table("releases")), key=numbers)

@@ -4,27 +4,30 @@ Today's packages rarely work with an old framework or old pins, and rarely say s
 """
 
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
 
+from gpuimage.host import process
+from gpuimage.host.errors import Error
 from gpuimage.importers import advice, catalog, rules, text
 from gpuimage.importers.draft import Draft
 from gpuimage.resolve.request import Request
 from gpuimage.spec.lock import Stack
-from gpuimage.spec.recipe import AS_OF_PINS, Recipe
+from gpuimage.spec.recipe import AS_OF_FROM, AS_OF_PINS, Recipe
 
 _DELAY = timedelta(days=180)  # projects are written a while after their framework's release
 _OLD_AFTER = timedelta(days=365)
 _TELLING_PINS = 3  # fewer may all be of packages that seldom have a release
 
 
-def dated(draft: Draft, recipe: Recipe) -> Recipe:
-    """Date a recipe by its pins if most packages have one, and else by an old framework."""
+def dated(draft: Draft, recipe: Recipe, source: Path) -> Recipe:
+    """Date a recipe by its pins if most packages have one, else by an old framework or commit."""
     request = advice.request_of(recipe)
     packages = len(request.pip + request.conda)
-    if recipe.as_of or draft.is_from_lock or not packages:
+    if recipe.as_of or draft.is_from_lock or not (packages or request.frameworks):
         return recipe
     stack = next(iter(advice.stacks_of(request)), Stack())
-    day = _day_of_old(stack)
+    day = _day_of_old(stack) if packages else None
     unpinned = sum(not each.url and not text.pinned(each.specifier) for each in request.pip)
     unpinned += sum("=" not in spec or ">" in spec for spec in request.conda)
     if day and (unpinned >= packages / 2 or _has_unpinned_add_on(request)):
@@ -36,7 +39,29 @@ def dated(draft: Draft, recipe: Recipe) -> Recipe:
     if unpinned < packages / 2 and (day or pins >= _TELLING_PINS):
         draft.note("as_of pins", "chosen, so that unpinned packages date from the time of the pins")
         return replace(recipe, as_of=AS_OF_PINS)
+    is_open = not any(map(text.pinned, request.frameworks.values()))
+    if is_open and (last := _last_commit(source.absolute().parent)) and _is_old(last):
+        draft.note(
+            f"as_of {AS_OF_FROM}{last}",
+            "chosen, as the project's last commit is of that day; delete it for today's packages",
+        )
+        return replace(recipe, as_of=f"{AS_OF_FROM}{last}")
     return recipe
+
+
+def _last_commit(directory: Path) -> date | None:
+    """Return the day of the newest commit in the repository that holds a directory, if any."""
+    try:
+        printed = process.run(
+            ["git", "rev-list", "-1", "--timestamp", "HEAD"], "git", cwd=directory
+        )
+    except Error:
+        return None
+    return datetime.fromtimestamp(int(printed.split()[0]), UTC).date()
+
+
+def _is_old(day: date) -> bool:
+    return day + _OLD_AFTER < date.fromisoformat(catalog.newest_release_day())
 
 
 def _day_of_old(stack: Stack) -> str | None:
@@ -44,7 +69,7 @@ def _day_of_old(stack: Stack) -> str | None:
     newest = catalog.newest_release_day()
     days = (catalog.release_day(*each) for each in stack.frameworks.items())
     last = date.fromisoformat(max(filter(None, days), default=newest))
-    return (last + _DELAY).isoformat() if last + _OLD_AFTER < date.fromisoformat(newest) else None
+    return (last + _DELAY).isoformat() if _is_old(last) else None
 
 
 def _has_unpinned_add_on(request: Request) -> bool:

@@ -32,6 +32,10 @@ class Catalog(Protocol):
     """What the package indexes offer."""
 
     @property
+    def as_of(self) -> str | None:
+        """Return the day after which a release is offered only to a pin, if there is one."""
+
+    @property
     def pythons(self) -> tuple[str, ...]:
         """Return the Python series that conda-forge has released, newest first."""
 

@@ -30,6 +30,10 @@ class Indexes:
         self._uv = uv
         self.cuda_of = cache(self._cuda_of)
 
+    @property
+    def as_of(self) -> str | None:
+        return self._uv.as_of
+
     @cached_property
     def pythons(self) -> tuple[str, ...]:
         """Return the Python series that conda-forge has released, newest first."""

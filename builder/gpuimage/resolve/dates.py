@@ -1,4 +1,4 @@
-"""When the releases that a request names came out."""
+"""The days that a lock may be dated to, and when the releases that a request names came out."""
 
 from collections.abc import Iterator
 from datetime import date, timedelta
@@ -15,9 +15,14 @@ _DELAY = timedelta(days=30)  # the pins were written down a little after their n
 _STEP = timedelta(days=90)
 
 
-def from_pins_on(request: Request, index: Index) -> Iterator[str]:
-    """Yield days up to today, from just after the newest release that the request names."""
-    day = max(_days(request, index), default=date.today()) + _DELAY
+def of_pins(request: Request, index: Index) -> str:
+    """Return a day just after the newest release that the request names."""
+    return (max(_days(request, index), default=date.today()) + _DELAY).isoformat()
+
+
+def onward(first: str) -> Iterator[str]:
+    """Yield a day, and later ones up to today."""
+    day = date.fromisoformat(first)
     while day < date.today():
         yield day.isoformat()
         day += _STEP

@@ -46,7 +46,7 @@ class Resolver:
         self._directory = directory
         self._recipe = recipe
         self._sources = sources
-        self._previous = previous if previous and _keeps_date(recipe, previous) else None
+        self._previous = previous if previous and _keeps_date(recipe, previous, gpus) else None
         self._channel = conda.Channel(sources)
         own = replace(sources, indexes=recipe.indexes, find_links=recipe.find_links)
         self._uv = WheelResolver(own, recipe.as_of)
@@ -105,8 +105,8 @@ class Resolver:
         self._search.target = Target(self._gpus, FOLLOWS_CUDA.intersection(request.names))
         if not self._previous:  # else the layers seldom move
             self._channel.prefetch()
-        if self._recipe.as_of == AS_OF_PINS:
-            self._date_by_pins(request)
+        if self._recipe.as_of == AS_OF_PINS or self._recipe.first_day:
+            self._choose_day(request)
         if not self._previous:
             self._search.prefetch(request)
         if explicit := programs.requiring_gpu(request.conda, self._channel):
@@ -139,12 +139,12 @@ class Resolver:
             return "since old releases import its pkg_resources without requiring it"
         return None
 
-    def _date_by_pins(self, request: Request) -> None:
-        """Take the first day, from the pins' time on, with a stack that runs on the GPUs."""
+    def _choose_day(self, request: Request) -> None:
+        """Take the first day that the recipe allows with a stack that runs on the GPUs."""
         if self._previous:
             self._uv.as_of = self._previous.as_of
             return
-        for day in dates.from_pins_on(request, self._uv.pypi):
+        for day in dates.onward(self._recipe.first_day or dates.of_pins(request, self._uv.pypi)):
             self._uv.as_of = day
             if self._search.has_fitting_stack(request):
                 console.say(f"unpinned packages are taken as of {day}")
@@ -223,8 +223,11 @@ class Resolver:
         )
 
 
-def _keeps_date(recipe: Recipe, previous: Lock) -> bool:
+def _keeps_date(recipe: Recipe, previous: Lock, gpus: Sequence[Gpu]) -> bool:
     """Tell whether a lock has the recipe's date. A day that was taken from the pins stays."""
+    if recipe.first_day:
+        is_allowed = previous.as_of in set(dates.onward(recipe.first_day))
+        return is_allowed and not any(judge(previous.needs, gpu).fails for gpu in gpus)
     if recipe.as_of != AS_OF_PINS:
         return recipe.as_of == previous.as_of
     return replace(recipe, as_of=previous.as_of).digest != previous.recipe

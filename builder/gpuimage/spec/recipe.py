@@ -15,6 +15,8 @@ from gpuimage.spec.recipe_files import FILE_NAME
 FORMAT = 1
 AS_OF_PINS = "pins"
 """For `as_of`: the time of the newest release that the recipe pins."""
+AS_OF_FROM = ">="
+"""Before a day in `as_of`: a later day will do, if no framework of this one runs on the GPUs."""
 MPIS = ("openmpi", "mpich")
 CPU_FRAMEWORKS = ("jax", "tensorflow")
 
@@ -91,9 +93,10 @@ class Recipe:
             value = getattr(self, layer)
             if value is not None and not re.fullmatch(r"[0-9]+(\.[0-9]+){0,3}", value):
                 raise Error(f"'{value}' is not a {layer} version", f"write it like {example}")
-        if self.as_of and self.as_of != AS_OF_PINS and not _is_date(self.as_of):
+        if self.as_of and self.as_of != AS_OF_PINS and not _is_date(self.first_day or self.as_of):
             raise Error(
-                f"as_of '{self.as_of}' is not a date", 'write it like 2021-03-31, or "pins"'
+                f"as_of '{self.as_of}' is not a date",
+                'write it like 2021-03-31, ">=2021-03-31" or "pins"',
             )
         for name in self.cpu_only:
             if name not in CPU_FRAMEWORKS:
@@ -107,6 +110,12 @@ class Recipe:
                     f"'{variable}' is not a valid variable name",
                     "use letters, digits and underscores",
                 )
+
+    @property
+    def first_day(self) -> str | None:
+        """Return the day in `as_of`, if a later one may be taken."""
+        before, _, day = (self.as_of or "").partition(AS_OF_FROM)
+        return None if before else day.strip() or None
 
     @property
     def digest(self) -> str:
