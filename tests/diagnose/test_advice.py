@@ -63,9 +63,14 @@ def test_a_kind_s_entries_are_in_one_file():
     [
         (NEW.format("90.00"), "One tensor needs 90.0 GiB"),
         (NEW.format("1.00") + "this process has 4.00 GiB memory in use", "about 36 of its 40 GiB"),
-        (FULL, "from this program"),
+        (FULL, "from this program: it holds 39 of the 40 GiB"),
         (FULL + ", and 12.00 GiB is reserved by PyTorch but unallocated", "holds 12.0 GiB that"),
         (FULL + ", and 2.00 GiB is reserved by PyTorch but unallocated", "from this program"),
+        (
+            NEW.replace("9.00 MiB", "6.00 GiB").format("8.00")
+            + "this process has 34.00 GiB memory in use, and 7.00 GiB is reserved by PyTorch",
+            "holds 7.0 GiB that",
+        ),
         (OLD.format("2.00"), "other processes hold about 9"),
         (OLD.format("9.50"), "from this program"),
     ],
@@ -107,3 +112,9 @@ def test_a_distant_line_is_not_taken_for_a_part_of_the_failure():
 
 def test_a_check_of_something_else_than_a_file_keeps_its_general_advice():
     assert "stopped itself" in first(TRACEBACK + "AssertionError: key not found in data\n").cause
+
+
+def test_a_module_s_function_that_lacks_a_parameter_is_of_another_version():
+    log = TRACEBACK.replace("work()", "lib.train(a=1)")
+    error = "TypeError: train() got an unexpected keyword argument 'a'\n"
+    assert first(log + error).id == "package-version-mismatch"

@@ -117,3 +117,10 @@ def test_a_last_line_that_reports_a_failure_is_shown(line, is_shown):
 def test_julia_s_two_lines_on_an_argument_are_one_finding():
     log = "ERROR: GPU compilation of f failed\nKernelError: passing and using non-bitstype argument"
     assert [each.id for each in plain(log).findings] == ["julia-kernel-not-compiled"]
+
+
+def test_an_unknown_error_of_the_script_s_earlier_run_is_not_shown():
+    frames = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n    work()\n'
+    last = "ValueError: Could not find a format to read the specified file in mode 'i'\n"
+    result = plain(f"{frames}OddError: no luck\n{frames}{last}")
+    assert [each.id for each in result.findings] == ["bad-data"] and not result.unrecognised

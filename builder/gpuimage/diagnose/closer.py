@@ -8,6 +8,7 @@ from itertools import islice
 from gpuimage.diagnose import details, messages, remedies, signatures
 from gpuimage.diagnose.matching import Matches, index
 from gpuimage.diagnose.sections import Line, Window
+from gpuimage.diagnose.tracebacks import Traceback
 
 # The errors of gcc, Clang, nvcc, gfortran and rustc. OpenCV words those at run time like gcc.
 _DIAGNOSTIC = re.compile(
@@ -65,6 +66,8 @@ def look(tail: Window, matches: Matches) -> None:
         _note_failed_check(matches)
     for name in fatal.keys() & _OF_VERSIONS:
         _note_mixed_install(name, tail, matches)
+    if "package-version-mismatch" in fatal.keys() & matches.first.keys():
+        _note_own_call(tail, matches)
     for name in fatal.keys() & _IN_PARTS:
         _note_telling_line(name, tail, matches)
     is_minor = all(signatures.known()[name].is_survivable(at.text) for name, at in fatal.items())
@@ -113,8 +116,7 @@ def _note_failed_check(matches: Matches) -> None:
 def _note_mixed_install(name: str, tail: Window, matches: Matches) -> None:
     """No caller is to blame if a package lacks its own name, or misreads its own extension."""
     error = matches.first[name]
-    rest = tail.from_line(error.line)
-    traceback = tail.traceback(len(tail.text) - len(rest)) if rest else None
+    traceback = _traceback(error, tail)
     if not (traceback and traceback.is_in_package and traceback.raised_in):
         return
     package, lacking = _IMPORTED.search(traceback.raised_in[0]), _LACKING.search(error.text)
@@ -122,6 +124,23 @@ def _note_mixed_install(name: str, tail: Window, matches: Matches) -> None:
     misreads = "values to unpack" in error.text and _UNPACKS_EXTENSION.search(traceback.source)
     if lacks_own or misreads:
         matches.first["mixed-install"] = matches.first.pop(name)
+
+
+def _note_own_call(tail: Window, matches: Matches) -> None:
+    """A function that the user's code calls by its bare name is as likely theirs as a package's."""
+    name = "package-version-mismatch"
+    error = matches.first[name]
+    traceback, advice = _traceback(error, tail), details.fitting(name, error.text)
+    function = advice[1].get("function") if advice else None
+    if not (function and traceback and traceback.place) or traceback.depth:
+        return
+    if re.search(rf"(?<![\w.]){re.escape(function)}\(", traceback.source):
+        matches.first["wrong-arguments"] = matches.first.pop(name)
+
+
+def _traceback(error: Line, tail: Window) -> Traceback | None:
+    rest = tail.from_line(error.line)
+    return tail.traceback(len(tail.text) - len(rest)) if rest else None
 
 
 def _note_telling_line(name: str, tail: Window, matches: Matches) -> None:

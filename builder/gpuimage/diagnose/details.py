@@ -68,7 +68,7 @@ def _memory(line: str) -> tuple[str, str] | None:
     free = _size(line, "of which {} is free", "{} free")
     own = _size(line, "this process has {}", "{} reserved in total")
     if free is None or own is None or (others := total - free - own) < max(2, _OTHERS * total):
-        return _fragments(line, asked, total)
+        return _fragments(line, asked - (free or 0), total) or _own_use(own, total)
     return (
         f"The GPU's memory is full, and other processes hold about {others:.0f} of its "
         f"{total:.0f} GiB.",
@@ -77,9 +77,20 @@ def _memory(line: str) -> tuple[str, str] | None:
     )
 
 
-def _fragments(line: str, asked: float, total: float) -> tuple[str, str] | None:
+def _own_use(own: float | None, total: float) -> tuple[str, str] | None:
+    if own is None or own < (1 - _OTHERS) * total:
+        return None
+    return (
+        f"The GPU's memory is full, from this program: it holds {own:.0f} of the {total:.0f} GiB.",
+        "Use a smaller batch or shorter inputs, mixed precision, gradient checkpointing or a "
+        "larger card. Evaluate under torch.no_grad(). If use grows with each step, keep "
+        "loss.item(), not the tensor.",
+    )
+
+
+def _fragments(line: str, lacking: float, total: float) -> tuple[str, str] | None:
     spare = _size(line, "and {} is reserved")
-    if spare is None or spare < max(asked, _SPARE * total):
+    if spare is None or spare < max(lacking, _SPARE * total):
         return None
     return (
         f"The GPU's memory is fragmented: PyTorch holds {spare:.1f} GiB that it does not use, in "

@@ -285,6 +285,10 @@ def _note_earlier_runs(raised: Raised, known: set[str], tail: Window, matches: M
         at = matches.first.get(name)
         if at and at.line < start and other == script and name not in known:
             matches.warned[name] += 1
+    if (last := matches.last_error) and tail.first_line <= last.line < start:
+        earlier = tail.traceback(len(tail.text) - len(tail.from_line(last.line)))
+        if earlier and earlier.script == script:
+            matches.last_error = None
 
 
 def _is_consequence(exception: bytes) -> bool:

@@ -163,5 +163,9 @@ def _phrases(texts: Iterable[str], lead: bytes = b"") -> tuple[Phrase, ...]:
     wordings += [each.replace(":", "   [U=", 1) for each in wordings if each.startswith("FATAL:*")]
     # Early versions of NCCL put only a file's name and line before their level.
     of_nccl = [each.removeprefix("NCCL") for each in wordings if each.startswith("NCCL WARN")]
-    wordings += [f"] *.{suffix}:*{each}" for each in of_nccl for suffix in ("cu", "h")]
+    wordings += [
+        f"] *.{suffix}:*{each.replace('WARN*', 'WARN *')}"
+        for each in of_nccl
+        for suffix in ("cu", "h")
+    ]
     return tuple(Phrase(tuple(each.encode().lower().split(b"*")), lead) for each in wordings)
