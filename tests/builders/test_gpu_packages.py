@@ -77,6 +77,15 @@ def test_deepspeed_finds_its_compilers_in_a_job(equipped):
     equipped("run", "--cpu", "sh", "-c", link)
 
 
+def test_pycuda_alone_gets_a_toolkit_and_compiles_a_kernel(equipped):
+    equipped.write("gpuimage.toml", 'pip = ["pycuda==2026.1"]')
+    equipped("build", *A100)
+    kernel = "__global__ void twice(float* x) { *x *= 2; }"
+    script = f"from pycuda import compiler as c; print(c.compile({kernel!r}, arch='sm_80')[:4])"
+    stub = "LD_PRELOAD=/opt/toolchain/cuda/lib64/stubs/libcuda.so"  # it links to the driver
+    assert equipped("run", "--cpu", "env", stub, "python", "-c", script).stdout == "b'\\x7fELF'\n"
+
+
 @pytest.mark.parametrize(
     ("package", "module", "part"), [("vllm", "vllm", "vllm"), ("cudf-cu13", "cudf", "libcudf")]
 )

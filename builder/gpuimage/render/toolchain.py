@@ -30,7 +30,8 @@ def variables(lock: Lock, path: str) -> dict[str, str]:
     if not lock.toolchain:
         return {}
     first, _, rest = path.partition(":")
-    found = {"PATH": f"{first}:{TOOLCHAIN}/bin:{rest}"}
+    # Many scripts look for the toolkit's headers beside the nvcc that PATH gives.
+    found = {"PATH": f"{first}:{CUDA_HOME if has_nvcc(lock) else TOOLCHAIN}/bin:{rest}"}
     found.update(_SEARCH_PATHS[p.name] for p in lock.toolchain if p.name in _SEARCH_PATHS)
     if has_nvcc(lock):
         found |= {"CUDA_HOME": CUDA_HOME, "CUDA_PATH": CUDA_HOME}

@@ -55,8 +55,7 @@ def satisfies(stack: Stack, request: Request) -> bool:
     return (
         stack.frameworks.keys() == request.frameworks.keys()
         and all(stack.frameworks[name] in wanted for name, wanted in request.frameworks.items())
-        and bool(stack.cuda)
-        == bool(request.frameworks or request.cuda or request.cudnn or request.julia)
+        and bool(stack.cuda) == bool(request.frameworks or request.needs_toolkit or request.julia)
         and all(
             _has(stack, layer, value)
             for layer in ("cuda", "cudnn", "python")
@@ -126,7 +125,7 @@ def nearest(
 def _combinations(request: Request, catalog: Catalog, *, bare_cuda: bool = False) -> list[Stack]:
     if not request.frameworks:
         pins = Pins(cuda=request.cuda, cudnn=request.cudnn)
-        with_cuda = bare_cuda or request.cuda or request.cudnn
+        with_cuda = bare_cuda or request.needs_toolkit
         bare = nvidia.version_stacks() if request.conda_brings_cuda else iter([Stack()])
         bare = nvidia.toolkit_stacks(pins) if with_cuda else bare
         bare = flux.julia_stacks() if request.julia else bare

@@ -11,6 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from gpuimage import layers
+from gpuimage.compat import facts
 from gpuimage.fetch import conda
 from gpuimage.host.errors import Error, choices
 from gpuimage.host.secrets import redact
@@ -46,6 +47,15 @@ class Request:
     def names(self) -> tuple[str, ...]:
         from_pip = (canonicalize_name(each.name) for each in self.pip)
         return tuple(sorted({*from_pip, *map(conda.name_of, self.conda)}))
+
+    @property
+    def needs_toolkit(self) -> bool:
+        """Tell whether the image has CUDA even with no framework."""
+        users = {
+            row["package"] for row in facts.table("source_packages") if row["run_time"] == "own"
+        }
+        has_user = any(canonicalize_name(each.name) in users for each in self.pip)
+        return bool(self.cuda or self.cudnn or has_user)
 
     def for_another_cuda(self, cuda: str | None) -> list[Requirement]:
         """Return the pip packages whose names, like `cudf-cu13`, hold another major CUDA only."""

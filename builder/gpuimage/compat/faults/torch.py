@@ -104,7 +104,7 @@ def _compiled_in_the_job(needs: Needs, capability: str) -> Iterator[Fault]:
     """Judge the nvcc that a package calls on first use (deepspeedai/DeepSpeed#607 and #3223)."""
     nvcc = installed.nvcc(needs)
     for row in facts.table("source_packages"):
-        if not row["run_time"] or row["package"] not in needs.packages or not needs.cuda:
+        if row["run_time"] != "torch" or row["package"] not in needs.packages or not needs.cuda:
             continue
         if not nvcc:
             why = f"the node's nvcc, and fail unless it is of CUDA {major(needs.cuda)}"
