@@ -143,3 +143,13 @@ def test_a_package_that_needs_torchscript_is_named(equipped):
     module = re.search(r"`import ([\w.]+)` will fail", warned)[1]
     script = f"try:\n import {module}\nexcept AttributeError as error:\n print(error)"
     assert python(equipped, script) == "module 'torch.jit' has no attribute 'script'"
+
+
+def test_audio_packages_get_the_ffmpeg_that_they_take_for_granted(equipped):
+    equipped.write("gpuimage.toml", TORCH + 'pip = ["openai-whisper", "torchcodec"]')
+    equipped("build", *A100)
+    equipped("run", "--cpu", *("ffmpeg", "-f", "lavfi", "-i", "sine=duration=1", "tone.flac"))
+    script = """import whisper, torchcodec.decoders as decoders
+samples = decoders.AudioDecoder("tone.flac").get_all_samples()
+print(len(whisper.load_audio("tone.flac")), samples.data.shape[1])"""
+    assert python(equipped, script) == "16000 44100"

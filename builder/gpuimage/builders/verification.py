@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -97,7 +98,7 @@ def _explain(problems: list[str]) -> Error:
     suppliers = {row["library"]: row["package"] for row in facts.table("system_libraries")}
     hint = None
     if known := [suppliers[library] for library in missing if library in suppliers]:
-        flags = " ".join(f"--conda {package}" for package in dict.fromkeys(known))
+        flags = " ".join(f"--conda {shlex.quote(package)}" for package in dict.fromkeys(known))
         hint = f"conda-forge supplies what is missing: build with {flags}, or add it to `conda`"
     elif any(library.startswith(("libcu", "libnv")) for library in missing):
         hint = "a CUDA library is missing, so jobs would run on the CPU: gpuimage lock --update"

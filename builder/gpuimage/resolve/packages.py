@@ -11,25 +11,18 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuimage import layers
-from gpuimage.compat import facts, versions
+from gpuimage.compat import versions
 from gpuimage.compat.verdict import Gpu
 from gpuimage.fetch import conda
 from gpuimage.host import files
 from gpuimage.host.errors import Conflict
 from gpuimage.layers import torch
-from gpuimage.resolve import caps, programs, second_cuda
-from gpuimage.resolve.request import Request, is_satisfied
+from gpuimage.resolve import caps, distribution, programs, second_cuda
+from gpuimage.resolve.request import Request
 from gpuimage.resolve.waiting import announced
 from gpuimage.resolve.wheels import WheelResolver
 from gpuimage.spec.lock import GLIBC, Lock, Package, Stack
 from gpuimage.spec.recipe import MPIS
-
-# What the direct builder has in place of a Linux distribution.
-SYSTEM = (
-    *(f"sysroot_linux-64={GLIBC}", "libgcc", "libstdcxx", "ca-certificates", "tzdata"),
-    *("bash", "coreutils", "diffutils", "findutils", "gawk", "grep", "gzip", "sed", "tar"),
-    *("procps-ng", "which", "pip"),
-)
 
 # conda-forge's names for Python packages that PyPI calls something else.
 PYPI_NAMES = {
@@ -273,28 +266,17 @@ class PackageSolver:
         return limits
 
     def _conda_specs(self, wheels: Sequence[Package]) -> list[str]:
-        locked = {wheel.name: wheel.version for wheel in wheels}
-        needed = [
-            row["package"]
-            for row in facts.table("system_libraries")
-            if any(is_satisfied(Requirement(each), locked) for each in row["wheels"].split())
-        ]
-        unbuilt = {wheel.name for wheel in wheels if not wheel.is_wheel}
-        for row in facts.table("source_packages"):
-            needed += row["conda"].split() if row["package"] in unbuilt else []
         own = {conda.name_of(spec) for spec in self.request.conda}
+        needed = distribution.expected_by(wheels, own)
         runs_git = not {"git", "gitpython"}.isdisjoint(self.request.names)
         if runs_git or any(wheel.is_from_git for wheel in wheels):
-            # No build of git's pager goes with Python 3.6's git.
-            needed += (
-                ["git", "less"] if versions.at_least(self.stack.pythons[0], "3.7") else ["git"]
-            )
+            needed += distribution.git(self.stack.pythons[0])
         # The recipe's own compiler replaces the layer's.
         layered = [s for s in self.stack.conda if conda.name_of(s) not in own & {"gcc", "gxx"}]
         python = max(self.stack.pythons[0], self.request.python or "", key=len)
         return [
             f"python={python}",
-            *SYSTEM,
+            *distribution.SYSTEM,
             *layered,
             *self._companions,
             *self.request.conda,
