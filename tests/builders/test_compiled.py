@@ -120,3 +120,25 @@ def test_packages_that_expect_a_distributions_headers_build(equipped, project):
     project(f"pip = {list(uses)}")
     equipped("build")
     assert equipped("run", "--cpu", "python", "-c", "\n".join(uses.values())).stderr == ""
+
+
+CYTHON = """
+from setuptools import Extension, setup
+module = Extension("lab", ["lab.pyx"])
+setup(name="lab", version="1.0", setup_requires=["cython"], ext_modules=[module])
+"""
+
+
+def test_a_build_gets_the_cython_that_it_declares(equipped, project):
+    project('local = ["lab"]')
+    equipped.write("lab/setup.py", CYTHON)
+    equipped.write("lab/lab.pyx", "cdef int answer = 42\nprint(answer)")
+    equipped("build")
+    assert equipped("run", "--cpu", "python", "-c", "import lab").stdout == "42\n"
+
+
+@pytest.mark.parametrize("python", ["3.7", pytest.param("3.8.5", marks=pytest.mark.slow)])
+def test_an_extension_compiles_on_an_old_python(equipped, python):
+    equipped.write("gpuimage.toml", f'python = "{python}"\npip = ["psutil==5.6.7"]')
+    equipped("build")
+    assert equipped("run", "--cpu", "python", "-c", "import psutil").stderr == ""

@@ -35,6 +35,7 @@ for item; do
         unfit+="|strip_trailing_zero"          # setuptools 71 or later, beside an old `packaging`
         unfit+="|does not match given version" # 0.0.0, for lack of setuptools_scm
         unfit+="|has no attribute 'origin'"    # find_spec() of a module that is not there
+        unfit+="|\.c(pp)?: No such file"       # Cython would have written it
         grep -qE "$unfit" "$tree.log" || {
             cat "$tree.log" >&2
             exit 1

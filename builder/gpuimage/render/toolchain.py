@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuimage.compat import facts
+from gpuimage.compat import facts, versions
 from gpuimage.host.paths import PREFIX, TOOLCHAIN
 from gpuimage.spec.lock import Lock, SourceBuild
 
@@ -37,6 +37,14 @@ def variables(lock: Lock, path: str) -> dict[str, str]:
         found |= {"CUDA_HOME": CUDA_HOME, "CUDA_PATH": CUDA_HOME}
         found["LIBRARY_PATH"] = f"{CUDA_HOME}/lib64:{CUDA_HOME}/lib64/stubs"
     return found
+
+
+def python_variables(python: str) -> dict[str, str]:
+    """Replace the flags of conda's older Pythons, which are for a distribution's own compiler."""
+    if versions.at_least(python, "3.10"):
+        return {}
+    flags = f"-pthread -shared -L{PREFIX}/lib -Wl,-rpath={PREFIX}/lib"
+    return {"CPATH": f"{PREFIX}/include", "LDSHARED": f"gcc {flags}", "LDCXXSHARED": f"g++ {flags}"}
 
 
 def package_variables(name: str, targets: Sequence[str]) -> dict[str, str]:

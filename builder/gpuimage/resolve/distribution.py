@@ -16,7 +16,7 @@ SYSTEM = (
 )
 
 
-def expected_by(packages: Sequence[Package], own: Collection[str]) -> list[str]:
+def expected_by(packages: Sequence[Package], own: Collection[str], python: str) -> list[str]:
     """Return the libraries and programs that pip packages take for granted.
 
     `own` names the recipe's conda packages, whose versions are left to it.
@@ -30,6 +30,8 @@ def expected_by(packages: Sequence[Package], own: Collection[str]) -> list[str]:
     unbuilt = {each.name for each in packages if not each.is_wheel}
     for row in facts.table("source_packages"):
         specs += row["conda"].split() if row["package"] in unbuilt else []
+    if unbuilt and not versions.at_least(python, "3.10"):
+        specs.append("libxcrypt")  # its Python.h may include crypt.h
     return [name if (name := conda.name_of(spec)) in own else spec for spec in specs]
 
 
