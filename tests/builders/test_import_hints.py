@@ -9,6 +9,7 @@ import os, six, PIL.Image
 from helpers import tool
 from PIL import ImageOps
 import hydra as h
+from torch.utils.tensorboard import SummaryWriter
 USAGE = '''
 import in_a_string
 '''
@@ -29,7 +30,7 @@ def test_the_first_build_names_the_imports_that_the_image_lacks(equipped, projec
     equipped.write("train.py", SCRIPT)
     equipped.write("src/helpers/tool.py", "import PIL, tomllib")
     equipped.write("hydra.ini", "")
-    assert "files): PIL (2), hydra (1)\n" in equipped("build").stderr
+    assert "files): PIL (2), hydra (1), tensorboard (1)\n" in equipped("build").stderr
     assert "lacks" not in equipped("build").stderr
 
 

@@ -277,3 +277,10 @@ def test_a_conda_package_that_pypi_lacks_or_has_as_source_is_noted(desk):
     found = desk.init(environment("pytorch", "pytorch3d::pytorch3d", "pyg::pytorch-cluster"))
     assert found.recipe.pip == ("torch-cluster",)
     assert found.noted("pytorch3d", "NO LINUX BUILD") and found.noted("cluster", "only its source")
+
+
+@pytest.mark.parametrize(("path", "local"), [("../fork", ("../fork",)), ("/gone/fork", ())])
+def test_a_missing_checkout_beside_the_project_is_not_replaced_by_pypis_namesake(desk, path, local):
+    sources = f'[tool.uv.sources]\ntrl = {{ path = "{path}" }}'
+    found = desk.init(f'[project]\nname = "lab"\ndependencies = ["trl"]\n{sources}')
+    assert (found.recipe.local, found.recipe.pip) == (local, () if local else ("trl",))

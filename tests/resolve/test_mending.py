@@ -472,6 +472,38 @@ def test_a_date_that_is_too_early_for_the_card_is_not_blamed_on_the_driver(gpuim
     assert "set a later as_of" in gpuimage("lock", *flags, status=1).stderr
 
 
+def test_a_pinned_package_of_another_channel_is_named_at_the_first_attempt(gpuimage):
+    gpuimage.write("site.toml", "")
+    said = lock(gpuimage, 'frameworks = ["tensorflow"]\nconda = ["no-such-one=1.7.3"]', status=1)
+    assert "conda-forge has no no-such-one, and is the only channel" in said
+
+
+def test_torch_is_held_back_for_a_package_that_needs_torchscript_unless_it_is_pinned(gpuimage):
+    gpuimage.write("site.toml", "")
+    recipe = 'python = "3.12"\nframeworks = ["torch{}"]\npip = ["torch-geometric==2.8.1"]'
+    gpuimage.write("gpuimage.toml", recipe.format(""))
+    assert "torch<2.16, since torch-geometric 2.8.1" in gpuimage("lock").stderr
+    assert versions(gpuimage)["torch"].startswith("2.15.")
+    gpuimage.write("gpuimage.toml", recipe.format("==2.16.0"))
+    result = gpuimage("lock", "--gpu", "a100")
+    assert "needs TorchScript" in result.stdout + result.stderr
+    assert versions(gpuimage)["torch"] == "2.16.0"
+
+
+def test_a_requirement_that_a_package_forgot_is_locked(gpuimage, server):
+    server.publish("kaggle", "2.2.5", at="/pypi")
+    server.publish("six", "1.17.0", at="/pypi")
+    lock(gpuimage, 'pip = ["kaggle"]')
+    assert versions(gpuimage) == {"kaggle": "2.2.5", "six": "1.17.0"}
+
+
+def test_an_unknown_package_that_the_code_does_not_name_can_be_removed(gpuimage):
+    gpuimage.write("train.py", "import os")
+    assert "gpuimage remove made-up" in lock(gpuimage, 'pip = ["made-up"]', status=1)
+    gpuimage.write("train.py", "import made_up")
+    assert "gpuimage remove" not in lock(gpuimage, 'pip = ["made-up"]', status=1)
+
+
 def test_a_first_day_holds_until_a_card_requires_a_later_one(gpuimage):
     gpuimage.write("site.toml", "")
     recipe = 'frameworks = ["tensorflow"]\npip = ["tqdm"{}]\nas_of = ">=2020-08-01"'

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import threading
 from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -32,6 +33,9 @@ class CondaConflict(Conflict):
         super().__init__(f"the conda packages conflict:\n{explanation}")
         self.explanation = explanation
         """The solver's own account."""
+        absent = re.match(r"[^\n]*because of: No candidates were found for (\S+)", explanation)
+        self.absent = absent[1] if absent else None
+        """The requested package of which the channel has no such release, if that is the cause."""
 
 
 class Channel:

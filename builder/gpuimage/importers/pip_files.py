@@ -145,6 +145,11 @@ class PipReader:
         path = self._local(link)
         if path is not None and (os.path.exists(path) or not name):
             self.draft.add_local(path, editable=editable)
+        elif path is not None and not re.match(r"(file:)?([/~\\$]|\w:)", link):
+            # PyPI's package of that name is no fork, and may be a stranger's.
+            relative = os.path.relpath(path, self.draft.directory)
+            (self.draft.editable if editable else self.draft.local).append(relative)
+            self.draft.note(relative, f"MISSING: `lock` fails until {name} is checked out there")
         elif name:
             self.draft.note(name.lower(), "taken from PyPI: its path belongs to another machine")
             self.draft.add(parse_requirement(name + version + condition))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
-from gpuimage.fetch.conda import CondaConflict
+from gpuimage.fetch.conda import CondaConflict, name_of
 from gpuimage.host.errors import Conflict, Error
 from gpuimage.resolve.packages import Overruled, PackageSolver, Solution
 from gpuimage.resolve.pythons import PythonRanking
@@ -72,7 +72,7 @@ class Attempts:
         self._ranking = ranking
         self._locked = locked_python
         self._ruled_out: dict[str, Conflict] = {}
-        """The Pythons on which the recipe's own pip packages fail, whatever the stack."""
+        """The Pythons on which the recipe's own packages fail, whatever the stack."""
         self._known: list[_Clash] = []
         self.failures: list[tuple[Stack, Conflict]] = []
 
@@ -98,8 +98,8 @@ class Attempts:
             except Conflict as conflict:
                 conflicts.append(conflict)
                 self.failures.append((solver.stack, conflict))
-                if isinstance(conflict, CondaConflict) and "cuda" not in conflict.explanation:
-                    self._known.append(_Clash.of_conda(python, stack, conflict))
+                if isinstance(conflict, CondaConflict):
+                    self._remember(conflict, stack, python)
                 if isinstance(conflict, Unbuildable):
                     served = self._with_wheels(conflict.package, conflict.version)
                     pending = [each for each in pending if each in served]
@@ -111,6 +111,13 @@ class Attempts:
             better = {each for p in unbuilt for each in self._with_wheels(p.name, p.version)}
             pending = [each for each in pending if each in better and python != self._locked]
         return min(found, key=lambda pair: sum(not p.is_wheel for p in pair[1].pip), default=None)
+
+    def _remember(self, conflict: CondaConflict, stack: Stack, python: str) -> None:
+        own = set(map(name_of, self._request.conda)) - set(map(name_of, stack.conda))
+        if conflict.absent in own:
+            self._ruled_out |= dict.fromkeys(stack.pythons, conflict)
+        elif "cuda" not in conflict.explanation:
+            self._known.append(_Clash.of_conda(python, stack, conflict))
 
     def _require_wheels(self, solver: PackageSolver) -> None:
         stack, python = solver.stack, solver.stack.pythons[0]

@@ -1,13 +1,14 @@
 """The bounds that gpuimage adds to a recipe's pip packages, and how they meet its pins."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuimage.compat import facts
 from gpuimage.compat.faults import listed
-from gpuimage.compat.versions import at_least
+from gpuimage.compat.versions import at_least, numbers
 from gpuimage.fetch.index import Index
 from gpuimage.host.errors import Conflict
 from gpuimage.layers import LAYERS, nvidia
@@ -122,11 +123,35 @@ def against_faults(request: Request, found: Sequence[Package]) -> list[str]:
         if (other := Requirement(row["requires"])).name in versions
         and not is_satisfied(other, versions)
     ]
-    # Of a broken pair only NumPy is held back, since that moves no framework.
+    # A framework is not held back by a bound, but by another choice of layers.
     if "numpy" not in named_releases(request):
         rows = (row for row in listed.broken_pairs(versions) if row["other"] == "numpy")
         bounds += [f"numpy<{row['other_since']}" for row in rows if row["other_since"]]
     return bounds
+
+
+def forgotten(found: Sequence[Package]) -> list[str]:
+    """Return the packages that one of these imports, and that none of them requires."""
+    versions = {each.name: each.version for each in found}
+    return [
+        row["requires"]
+        for row in facts.table("undeclared")
+        if at_least(versions.get(row["package"], "0"), row["since"])
+        if not Requirement(row["requires"]).specifier and row["requires"] not in versions
+    ]
+
+
+def torch_against_faults(request: Request, found: Sequence[Package]) -> tuple[Request, str] | None:
+    """Return the request for a torch that none of these packages fails beside, and a remark."""
+    versions = {each.name: each.version for each in found}
+    rows = [r for r in listed.broken_pairs(versions) if r["other"] == "torch" and r["other_since"]]
+    if not rows or "torch" not in request.frameworks:
+        return None
+    row = min(rows, key=lambda each: numbers(each["other_since"]))
+    bound, name = f"<{row['other_since']}", row["package"]
+    frameworks = {**request.frameworks, "torch": request.frameworks["torch"] & bound}
+    why = f"torch{bound}, since {name} {versions[name]} fails beside later ones: {row['reason']}"
+    return replace(request, frameworks=frameworks), why
 
 
 def _is_early(version: str) -> bool:

@@ -25,7 +25,7 @@ def moved(request: Request, channel: conda.Channel, index: Index) -> tuple[Reque
     """
     found = {spec: pin for spec in request.conda if (pin := _on_pypi(spec, channel, index))}
     rest = tuple(spec for spec in request.conda if spec not in found)
-    names = [each.name for each in found.values()]
+    names = list(dict.fromkeys(each.name for each in found.values()))
     return replace(request, pip=(*request.pip, *found.values()), conda=rest, added=()), names
 
 

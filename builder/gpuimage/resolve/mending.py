@@ -26,6 +26,9 @@ from gpuimage.spec.lock import Package, Stack
 _MAX_TRIALS, _MAX_ROUNDS = 3, 30
 _YEAR_AS_MAJOR = 2000  # certifi and pytz
 _WIDENED = "took {} in place of {}, of which conda-forge has no fitting build"
+_NOT_ON_CHANNEL = (
+    "conda-forge has no {}, and is the only channel: check its spelling, or look for it on PyPI"
+)
 
 _Mended = tuple[Request, list[str]]
 """A changed request, and a remark on each change."""
@@ -56,8 +59,12 @@ class Mender:
         if isinstance(error, Misnamed):
             return _renamed(request, error)
         if isinstance(error, NotFound):
+            if (name := lacking(error)) in request.names and not self.code.may_use(str(name)):
+                error.hint = f"{error.hint}. Your code does not name it: gpuimage remove {name}"
             return self._without(request, lacking(error))
         if isinstance(first := error.failures[0][1], conda.CondaConflict):
+            if first.absent and not self.channel.records([first.absent]):
+                error.hint = _NOT_ON_CHANNEL.format(first.absent)
             return self._with_other_conda(request, first)
         if isinstance(first, Overruled) and self.may_move_pins:
             return _with_condas_versions(request, first)

@@ -210,7 +210,12 @@ class PackageSolver:
         )
         more = caps.above_placeholders(self.request, found, self.uv.pypi)
         more += [each for each in caps.against_faults(self.request, found) if each not in pins]
-        return self._wheels([*pins, *more], only) if more else found
+        if more:
+            return self._wheels([*pins, *more], only)
+        if lacking := tuple(map(Requirement, caps.forgotten(found))):
+            request = replace(self.request, pip=self.request.pip + lacking)
+            return replace(self, request=request)._wheels(pins, (*only, *lacking) if only else ())
+        return found
 
     @cached_property
     def _beside_pip(self) -> list[Package]:
@@ -267,7 +272,7 @@ class PackageSolver:
 
     def _conda_specs(self, wheels: Sequence[Package]) -> list[str]:
         own = {conda.name_of(spec) for spec in self.request.conda}
-        needed = distribution.expected_by(wheels, own)
+        needed = distribution.expected_by(wheels, own, self.stack.pythons[0])
         runs_git = not {"git", "gitpython"}.isdisjoint(self.request.names)
         if runs_git or any(wheel.is_from_git for wheel in wheels):
             needed += distribution.git(self.stack.pythons[0])

@@ -13,7 +13,7 @@ from gpuimage.compat.verdict import Gpu, judge, on_forward_driver
 from gpuimage.fetch import conda, hub
 from gpuimage.fetch.sources import Sources
 from gpuimage.host import console
-from gpuimage.host.errors import Conflict
+from gpuimage.host.errors import Conflict, Error
 from gpuimage.layers import nvidia
 from gpuimage.layers.base import code_from
 from gpuimage.resolve import caps, dates, old_builds, programs, review
@@ -126,7 +126,21 @@ class Resolver:
         if needed:
             search.implied = framework_versions(solution.pip, needed)
             stack, solution = search.resolve(request)
-        return request, (stack, solution), changes
+        return self._beside_no_fault(request, (stack, solution), changes)
+
+    def _beside_no_fault(
+        self, request: Request, solved: Solved, changes: list[str]
+    ) -> tuple[Request, Solved, list[str]]:
+        """Take an earlier torch if a package is known to fail beside this one, and pins allow."""
+        if not (found := caps.torch_against_faults(request, solved[1].pip + solved[1].conda)):
+            return request, solved, changes
+        earlier, why = found
+        remarks, self._search.implied = self._search.remarks, {}
+        try:
+            return earlier, self._search.resolve(earlier), [*changes, why]
+        except Error:  # the verdict names the fault
+            self._search.remarks = remarks
+            return request, solved, changes
 
     def _why_pkg_resources(self, request: Request, scripts: dict[str, str]) -> str | None:
         if builds := old_builds.importing_pkg_resources(scripts):

@@ -102,8 +102,6 @@ def conflict_hint(conflict: Conflict, stack: Stack) -> str:
         return f"drop {conflict.culprit()}, or take its build for this CUDA"
     if conflict.hint:
         return conflict.hint
-    if absent := re.search(r"No candidates were found for (\S+) \*", conflict.message):
-        return f"conda-forge has no {absent[1]}: check its spelling, or look for it on PyPI"
     words = set(re.findall(r"[\w-]+", conflict.message))
     if own := [bound for bound in stack.bounds if Requirement(bound).name in words]:
         return f"gpuimage requires {' and '.join(own)} for {stack}: loosen or drop your pin"

@@ -41,6 +41,8 @@ class ProjectCode:
         sources = (path for path in self.files if path.endswith((".py", ".pyx", ".so")))
         own = {name.partition(".")[0] for path in sources for name in path.split("/")}
         scripts = (_LONG_STRING.sub(b"", text) for text in self._texts((".py",)))
+        # torch has this module, but does not require the package behind it.
+        scripts = (text.replace(b"torch.utils.tensorboard", b"tensorboard") for text in scripts)
         counts = _count(_UNINDENTED_IMPORT, scripts)
         return Counter({name: count for name, count in counts.items() if name not in own})
 
