@@ -74,3 +74,9 @@ def test_a_package_that_needs_a_display_is_reported_as_not_verified(equipped, pr
     server.publish("mouse", "1", {"mouse.py": "import os; os.environ['DISPLAY']"})
     project(f'pip = ["mouse @ {server.url}/files/mouse-1-py3-none-any.whl"]')
     assert "mouse is not verified: its import needs a display" in equipped("build").stderr
+
+
+def test_a_package_that_is_older_than_the_python_is_named_as_such(equipped, project, server):
+    server.publish("paths", "1", {"paths.py": "from collections import MutableSequence"})
+    project(f'pip = ["paths @ {server.url}/files/paths-1-py3-none-any.whl"]')
+    assert 'set python = "3.9"' in equipped("build", status=1).stderr

@@ -27,6 +27,10 @@ _TIMEOUT_SECONDS = 1800
 _DRIFT = re.compile(
     r"cannot import name|No module named|has no attribute|numpy\.dtype size|_ARRAY_API"
 )
+_LAST_PYTHON = {
+    "3.9": r"from 'collections'|module 'collections' has no attribute",
+    "3.11": r"No module named '(imp|distutils)'|'find_module'|'ImpImporter'",
+}
 # TensorFlow warns of each optional library that it lacks, whatever else goes wrong.
 _TENSORFLOW_WARNING = re.compile(r"\d{4}-\d\d-\d\d [\d:.]+: [IW] .*\n")
 _OLDER_TORCH = 'take a torch that still has TorchScript: frameworks = ["torch<2.16"]'
@@ -117,7 +121,9 @@ def _explain(problems: list[str]) -> Error:
 def _ways_out(problems: Sequence[str]) -> Iterator[str]:
     """Yield what may mend packages that do not import."""
     text = "\n".join(problems)
-    if undeclared := re.search(r"No module named '(\w+)'", text):
+    if last := next((v for v, words in _LAST_PYTHON.items() if re.search(words, text)), None):
+        yield f'it uses what a later Python has removed: set python = "{last}"'
+    elif undeclared := re.search(r"No module named '(\w+)'", text):
         yield f"add the package that has {undeclared[1]}, with `gpuimage add`"
     elif _DRIFT.search(text):
         yield "if an old package has met a later one, set as_of to a day when the project worked"
