@@ -86,3 +86,11 @@ def test_git_gets_the_logins_that_an_index_gets(equipped, project, lab, server, 
     }[source]
     assert "swordfish" not in equipped("build").stderr
     assert imported(equipped) == "v7 None\n"
+
+
+def test_a_lock_that_names_no_commit_is_refused(equipped, project, lab):
+    project(f'pip = ["lab @ git+{lab.as_uri()}#subdirectory=python"]')
+    equipped("lock")
+    lock = equipped.directory / "gpuimage.lock"
+    lock.write_text(lock.read_text().replace(shell(lab, "git rev-parse HEAD"), "--all"))
+    assert "a git package with no commit" in equipped("build", status=1).stderr

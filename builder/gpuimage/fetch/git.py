@@ -1,6 +1,7 @@
 """Fetch a locked commit with the user's own git, whose settings and keys no container has."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from urllib.parse import unquote
 from gpuimage.fetch import logins
 from gpuimage.fetch.sources import Sources, timeout
 from gpuimage.host import files, process
+from gpuimage.host.errors import Error
 
 _HELPER = Path(__file__).with_name("git_credential.py")
 
@@ -28,6 +30,8 @@ class Commit:
         """Parse a lock's `git+REPOSITORY@COMMIT#subdirectory=PATH`."""
         address, _, subdirectory = url.removeprefix("git+").partition("#subdirectory=")
         repository, _, commit = address.rpartition("@")
+        if not re.fullmatch(r"[0-9a-f]{40,64}", commit):  # git could take it for an option
+            raise Error("the lock has a git package with no commit", "run: gpuimage lock --update")
         return cls(repository, commit, subdirectory and unquote(subdirectory).strip("/") + "/")
 
 
