@@ -472,7 +472,7 @@ def test_a_date_that_is_too_early_for_the_card_is_not_blamed_on_the_driver(gpuim
     assert "set a later as_of" in gpuimage("lock", *flags, status=1).stderr
 
 
-def test_a_pinned_package_of_another_channel_is_named_at_the_first_attempt(gpuimage):
+def test_a_pinned_package_of_another_channel_is_named(gpuimage):
     gpuimage.write("site.toml", "")
     said = lock(gpuimage, 'frameworks = ["tensorflow"]\nconda = ["no-such-one=1.7.3"]', status=1)
     assert "conda-forge has no no-such-one, and is the only channel" in said

@@ -46,8 +46,10 @@ def verify(
     """Verify the image at `root`, and return the modules that each check tried to import."""
     command = [*VERIFY, "--json", *(f"--skip={check}" for check in skipped)]
     with workspace.directory() as directory:
-        run = partial(workspace.run, root, command, _DOING, directory, binds=binds)
-        return _verified(lambda: run(timeout=_TIMEOUT_SECONDS), project)
+        run = partial(
+            workspace.run, root, command, _DOING, directory, binds=binds, timeout=_TIMEOUT_SECONDS
+        )
+        return _verified(run, project)
 
 
 def verify_in_engine(image: EngineImage, project: Path) -> None:

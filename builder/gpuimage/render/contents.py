@@ -97,8 +97,9 @@ class Contents:
             variables["TORCH_CUDA_ARCH_LIST"] = ";".join(self.targets)
             variables["CUDAARCHS"] = ";".join(target.replace(".", "") for target in self.targets)
         variables |= toolchain.package_variables(name, self.targets)
-        variables |= toolchain.variables(self.lock, self.variables["PATH"]) if build else {}
-        variables |= toolchain.python_variables(self.lock.python) if build else {}
+        if build:
+            variables |= toolchain.variables(self.lock, self.variables["PATH"])
+            variables |= toolchain.python_variables(self.lock.python)
         return {k: v for k, v in variables.items() if k == "PATH" or k not in self.recipe.env}
 
     @property

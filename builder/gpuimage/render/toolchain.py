@@ -10,9 +10,10 @@ CUDA_HOME = f"{TOOLCHAIN}/cuda"
 """The toolchain's nvcc, headers and libraries, laid out as NVIDIA's installer does it."""
 
 TARGET = f"{TOOLCHAIN}/targets/x86_64-linux"
+SYSROOT = "x86_64-conda-linux-gnu/sysroot"
+"""The C library and the kernel's headers, in whichever conda environment has gcc."""
 JOB_VARIABLES = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
 
-_HEADERS = "x86_64-conda-linux-gnu/sysroot/usr/include"  # in whichever environment has gcc
 _SEARCH_PATHS = {
     "cmake": ("CMAKE_PREFIX_PATH", PREFIX),
     "pkg-config": ("PKG_CONFIG_PATH", f"{PREFIX}/lib/pkgconfig:{PREFIX}/share/pkgconfig"),
@@ -50,13 +51,13 @@ def python_variables(python: str) -> dict[str, str]:
 def package_variables(name: str, targets: Sequence[str]) -> dict[str, str]:
     """Return the variable that a package's build reads, if it has one and its value is known."""
     values = {
-        "headers": f"{TOOLCHAIN}/{_HEADERS}:{PREFIX}/{_HEADERS}",
+        "headers": f"{TOOLCHAIN}/{SYSROOT}/usr/include:{PREFIX}/{SYSROOT}/usr/include",
         "targets": ";".join(target.replace(".", "") for target in targets),
         "families": ";".join(dict.fromkeys(target.partition(".")[0] + "0" for target in targets)),
     }
     rows = (row for row in facts.table("source_packages") if row["package"] == name)
     settings = (row["variable"].partition("=") for row in rows)
-    return {name: value for name, _, form in settings if (value := form.format(**values))}
+    return {variable: value for variable, _, form in settings if (value := form.format(**values))}
 
 
 def memory_per_job(build: SourceBuild) -> int:

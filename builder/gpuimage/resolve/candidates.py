@@ -111,9 +111,9 @@ def nearest(
         return f"{near[0]} runs there, once the other packages allow it: gpuimage build {flags}"
     singles = {gpu.name: replace(target, gpus=[gpu]) for gpu in target.gpus}
     each = {name: one.fitting(stacks) or one.fitting(every) for name, one in singles.items()}
-    if not any(each.values()) and catalog.as_of:
-        return f"no release of {catalog.as_of} or earlier does: set a later as_of"
     if not any(each.values()):
+        if catalog.as_of:
+            return f"no release of {catalog.as_of} or earlier does: set a later as_of"
         return "no release does, whatever its version: ask the admin for a newer driver"
     return "build one image per GPU type:\n" + "\n".join(
         f"  {name}: "

@@ -59,9 +59,10 @@ class Mender:
         if isinstance(error, Misnamed):
             return _renamed(request, error)
         if isinstance(error, NotFound):
-            if (name := lacking(error)) in request.names and not self.code.may_use(str(name)):
+            name = error.package
+            if name in request.names and not self.code.may_use(name):
                 error.hint = f"{error.hint}. Your code does not name it: gpuimage remove {name}"
-            return self._without(request, lacking(error))
+            return self._without(request, name)
         if isinstance(first := error.failures[0][1], conda.CondaConflict):
             if first.absent and not self.channel.records([first.absent]):
                 error.hint = _NOT_ON_CHANNEL.format(first.absent)

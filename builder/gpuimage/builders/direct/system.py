@@ -11,6 +11,7 @@ from gpuimage.builders.workspace import WORK, Workspace
 from gpuimage.host import files, progress
 from gpuimage.host.paths import CACHE, JULIA, PREFIX, SCRIPTS, SOURCES, TOOLCHAIN
 from gpuimage.image.parts import Part
+from gpuimage.render.toolchain import SYSROOT
 from gpuimage.runtime.apptainer import Bind, Root
 from gpuimage.spec.lock import Lock, Package
 
@@ -20,7 +21,6 @@ _SEPARATE = re.compile(
     r"cudatoolkit|(lib)?cudnn|libcu[a-z]+|libn(pp|vjitlink)|nccl|lib(magma|torch)\w*"
 )
 _GCONV = "/usr/lib64/gconv"
-_SYSROOT = "x86_64-conda-linux-gnu/sysroot"
 
 _DIRECTORIES = (
     *("dev", "home", "mnt", "proc", "root", "sys", "tmp", "var/tmp", "usr/local", "usr/lib/locale"),
@@ -120,7 +120,7 @@ def toolchain(workspace: Workspace, packages: Sequence[Package]) -> Part:
         with progress.step("installing the compilers"):
             _install(workspace, packages, directory, TOOLCHAIN)
         for unused in ("usr/lib64/locale", "usr/share"):  # 450 MB of locales
-            files.remove_tree(directory / f"root{TOOLCHAIN}" / _SYSROOT / unused)
+            files.remove_tree(directory / f"root{TOOLCHAIN}" / SYSROOT / unused)
         return directory / "root"
 
     return workspace.part(toolchain_slot(workspace, packages), make)
@@ -147,7 +147,7 @@ def _install(
 
 def _add_glibc(root: Path, *, keep_headers: bool) -> None:
     """Copy the C library out of conda-forge's sysroot, which otherwise serves only compilers."""
-    sysroot = root / PREFIX.lstrip("/") / _SYSROOT
+    sysroot = root / PREFIX.lstrip("/") / SYSROOT
     for archive in sysroot.glob("usr/lib64/locale/locale-archive*"):  # 450 MB
         archive.unlink()
     for source, destination in (
