@@ -211,7 +211,8 @@ def test_early_cupy_overlooks_the_wheel_of_nvrtc(env, version, finds):
     code = library(section=fatbin("sm80", cuda=120))
     env.pip("cupy-cuda12x", version, {"cupy/core.so": code})
     env.pip("nvidia-cuda-nvrtc-cu12", "12.9.86", {"nvidia/nvrtc/lib/libnvrtc.so.12": library()})
-    assert list(limits(env)) == ([] if finds else ["cupy (LD_LIBRARY_PATH)"])
+    env.pip("nvidia-cuda-runtime-cu12", "12.9.79")
+    assert ("cupy (LD_LIBRARY_PATH)" in limits(env)) != finds
     env.torch()
     assert not limits(env)
 

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import venv
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -33,10 +34,13 @@ def installed(recipe, *names):
     assert len(pins) == len(names)
     with tempfile.TemporaryDirectory() as directory:
         site = Path(directory, "site-packages")
-        options = ["--python", sys.executable, "--python-version", lock.python, "--target", site]
-        command = [uv.find_uv_bin(), "pip", "install", "--quiet", "--no-deps", "--no-cache"]
-        subprocess.run([*command, *options, *pins], check=True)
+        install(site, "--no-deps", "--python-version", lock.python, *pins)
         yield site
+
+
+def install(site, *arguments):
+    command = [uv.find_uv_bin(), "pip", "install", "--quiet", "--no-cache", "--target", site]
+    subprocess.run([*command, "--python", sys.executable, *arguments], check=True)
 
 
 @pytest.fixture(scope="module")
@@ -110,3 +114,34 @@ def test_libraries_versions_are_those_that_they_report():
         "nccl": f"{nccl // 10000}.{nccl // 100 % 100}.{nccl % 100}",
         "nvrtc": "{}.{}".format(*nvrtc),
     }
+
+
+CUPY_COMPILES = """
+from cupy._core import core
+from cupy.cuda import compiler
+options = core.assemble_cupy_compiler_options(())
+if hasattr(core, "add_runtime_include_dirs"):
+    options = core.add_runtime_include_dirs(options)
+if hasattr(compiler, "_get_extra_include_dir_opts"):
+    options += compiler._get_extra_include_dir_opts()
+source = "#include <cuda_fp16.h>\\n__global__ void halve(__half* x) {}"
+compiler._NVRTCProgram(source, "halve.cu").compile((*options, "-arch=compute_80"))
+"""
+
+
+@pytest.mark.parametrize("cupy", ["13.6.0", "14.3.0"])
+def test_cupy_is_said_to_lack_headers_where_it_does_not_compile(cupy, tmp_path, monkeypatch):
+    venv.create(prefix := tmp_path / "venv", symlinks=True)
+    site, compiled, passed = next(prefix.glob("lib/*/site-packages")), [], []
+    install(site, f"cupy-cuda12x=={cupy}", "nvidia-cuda-nvrtc-cu12==12.6.*")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(site / "nvidia/cuda_nvrtc/lib"))
+    for runtime in (None, "12.4", "12.6"):
+        if runtime:
+            install(site, f"nvidia-cuda-runtime-cu12=={runtime}.*")
+        for toolkit in ("", tmp_path):  # this machine's, if it has one, and one with no headers
+            monkeypatch.setenv("CUDA_PATH", str(toolkit))
+            run = subprocess.run([prefix / "bin/python", "-c", CUPY_COMPILES], check=False)
+            compiled.append(run.returncode == 0)
+            passed.append(not any("headers" in str(c.lacks) for c in environment.read(prefix).code))
+    assert passed == compiled
+    assert compiled[-1] and (cupy == "14.3.0" or not compiled[1])

@@ -81,7 +81,7 @@ def test_an_image_goes_by_its_own_libraries(env, torchcodec, tmp_path):
 
 def test_cupy_imports_without_the_libraries_of_its_functions(env, tmp_path):
     files = {"lib/libnvrtc.so.12": library(), "lib/libcudart.so.12.4.127": library()}
-    env.conda("cuda-nvrtc", "12.4.127", files)
+    env.conda("cuda-nvrtc", "12.4.127", files | {"include/cuda_fp16.h": ""})
     env.pip("cupy-cuda12x", "14.0.0", {"cupy/cuda/cub.so": library("sm80"), CUBLAS: library()})
     assert limits(env)["cupy (libraries)"].startswith("cupy lacks libcufft.so.11, libcurand.so.10")
     rest = ("libcufft.so.11", "libcurand.so.10", "libcusolver.so.11", "libcusparse.so.12")

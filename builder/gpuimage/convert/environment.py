@@ -13,6 +13,7 @@ from gpuimage.compat.binaries import Scan
 from gpuimage.compat.needs import normalised
 from gpuimage.convert import (
     cpu_builds,
+    cupy_headers,
     hidden_driver,
     imports,
     inventory,
@@ -119,7 +120,8 @@ def _read_layout(layout: Layout, name: str) -> Manifest:
         *triton_launcher.unmet_in_environment(manifest, layout),
         *imports.unmet(Modules(_ROOT, list(map(str, layout.sites))), names, scan),
     )
-    return hidden_driver.noted(manifest._replace(code=manifest.code + unmet))
+    manifest = manifest._replace(code=manifest.code + unmet)
+    return hidden_driver.noted(cupy_headers.noted_in_environment(manifest, layout))
 
 
 def _find_outside(names: list[str], scan: Scan, layout: Layout) -> list[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from gpuimage.compat import binaries
 from gpuimage.convert import (
     cpu_builds,
+    cupy_headers,
     inventory,
     linkers,
     repack,
@@ -62,4 +63,4 @@ def of_tree(tree: Path, name: str) -> Manifest:
         *triton_launcher.unmet_in_image(manifest, names),
         *Misfits(image, names, scan).of_imports(),
     )
-    return manifest._replace(code=manifest.code + unmet)
+    return cupy_headers.noted_in_image(manifest._replace(code=manifest.code + unmet), names)

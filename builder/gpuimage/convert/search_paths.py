@@ -96,6 +96,10 @@ def library_directories() -> list[Path]:
     return [Path(each).absolute() for each in listed if each]
 
 
+def program_directories() -> list[Path]:
+    return [Path(each).absolute() for each in os.get_exec_path()]
+
+
 def toolkit_directories() -> list[Path]:
     """Return where a package that looks for a CUDA toolkit would find its libraries."""
     homes = (os.environ.get("CUDA_PATH"), os.environ.get("CUDA_HOME"), "/usr/local/cuda")

@@ -1,0 +1,89 @@
+"""Tell whether CuPy finds CUDA's headers, without which it compiles no kernel at all.
+
+Before 13.3 it has its own. From then on it has them only for CUDA up to 12.1, and from 14 none.
+Sources: cupy/cupy#8466 and #9295; core.pyx and _environment.py from 13.2 to 14.3.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gpuimage.compat import installed
+from gpuimage.compat.needs import GpuCode, Needs
+from gpuimage.compat.versions import at_least, series
+from gpuimage.convert import inventory, search_paths
+from gpuimage.convert.search_paths import Layout
+from gpuimage.image.manifest import Manifest
+from gpuimage.layers import nvidia
+
+SYSTEM = Path("/usr/local/cuda")
+
+_HEADER = "include/cuda_fp16.h"
+_RUNTIMES = ("libcudart.so.13", "libcudart.so.12")
+_USES_PATHFINDER = "14"
+
+
+def noted_in_environment(manifest: Manifest, layout: Layout) -> Manifest:
+    lacking = _lacking(manifest)
+    if not lacking or any("CUDA_PATH" in each for each in search_paths.activation_scripts(layout)):
+        return manifest
+    has_headers = any(os.path.isfile(each / _HEADER) for each in _toolkits(manifest, layout))
+    return manifest if has_headers else inventory.broken(manifest, lacking)
+
+
+def noted_in_image(manifest: Manifest, names: Sequence[str]) -> Manifest:
+    """Any toolkit counts, since the variables that lead to it are not all in files."""
+    lacking = _lacking(manifest)
+    if not lacking or any(n.endswith(f"/{_HEADER}") and "-packages/" not in n for n in names):
+        return manifest
+    return inventory.broken(manifest, lacking)
+
+
+def _lacking(manifest: Manifest) -> GpuCode | None:
+    """Return what CuPy lacks if it finds no toolkit, or None if it then does without one."""
+    needs, cupy = manifest.needs, manifest.frameworks.get("cupy", "0")
+    nvrtc = installed.tool(needs, "nvrtc")
+    if not nvrtc or not any(code.name == "cupy" for code in needs.code):
+        return None
+    wheel = nvidia.wheel("cuda-runtime", nvrtc)
+    if at_least(cupy, _USES_PATHFINDER):
+        is_served = wheel in needs.packages
+    else:
+        has_own = not at_least(cupy, "13.3") or not at_least(nvrtc, "12.2")
+        is_served = has_own or series(needs.packages.get(wheel, "0")) == nvrtc
+    if is_served:
+        return None
+    package = "cuda-cudart-dev" if _is_condas(needs) else f"{wheel}=={nvrtc}.*"
+    remedy = f"install {package}, or set CUDA_PATH to a toolkit"
+    return GpuCode.remark("cupy", "headers", f"CUDA's headers for its kernels: {remedy}")
+
+
+def _toolkits(manifest: Manifest, layout: Layout) -> Iterator[Path]:
+    uses_pathfinder = at_least(manifest.frameworks["cupy"], _USES_PATHFINDER)
+    if uses_pathfinder or _is_condas(manifest.needs):
+        for prefix in layout.prefixes:
+            yield from (prefix, *prefix.glob("targets/*"))
+    yield from _by_pathfinder() if uses_pathfinder else _first_toolkit(layout)
+
+
+def _first_toolkit(layout: Layout) -> list[Path]:
+    """It tries no other, so a wrapper of nvcc in /usr/local/bin hides the real toolkit."""
+    activated = [*(each / "bin" for each in layout.prefixes), *search_paths.program_directories()]
+    nvcc = shutil.which("nvcc", path=os.pathsep.join(map(str, activated)))
+    places = (os.environ.get("CUDA_PATH"), nvcc and Path(nvcc).parent.parent, SYSTEM)
+    return [Path(each) for each in places if each and os.path.exists(each)][:1]
+
+
+def _by_pathfinder() -> Iterator[Path]:
+    """It goes by the variables, and then by the first CUDA runtime that the linker finds."""
+    if home := os.environ.get("CUDA_PATH") or os.environ.get("CUDA_HOME"):
+        yield Path(home)
+    directories = search_paths.library_directories()
+    found = (search_paths.find_library(each, directories, system=True) for each in _RUNTIMES)
+    if runtime := next(filter(None, found), None):
+        yield runtime.resolve().parent.parent
+
+
+def _is_condas(needs: Needs) -> bool:
+    return "cupy-core" in needs.packages
