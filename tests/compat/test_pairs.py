@@ -7,6 +7,7 @@ from gpuimage.compat.needs import GpuCode, Needs
 from gpuimage.compat.verdict import judge
 
 CONDAS_TRITON = {"pytorch": "2.5.1", "triton": "3.1.0", "cuda-nvcc-tools": "12.6.85"}
+HISTOGRAMS = {"torch": "1.13.1", "numpy": "1.24.0"}
 ENGINE = {"torch": "2.6.0", "transformer-engine-cu12": "1.13.0"}
 
 
@@ -43,6 +44,15 @@ def said(packages, cuda="12.4", card="a100", driver="550", *targets):
         ({"transformers": "4.51.3", "torch": "2.4.1"}, {"torch": "2.6.0"}, "cannot resume"),
         ({"diffusers": "0.43.0", "torch": "2.5.1"}, {"torch": "2.6.0"}, "a later torch"),
         ({"transformers": "5.0.0", "tensorflow": "2.19.0"}, {"torch": "2.6.0"}, "without torch"),
+        ({"e3nn": "0.4.4", "torch": "2.6.0"}, {"e3nn": "0.5.0"}, "loads a pickle"),
+        ({"e3nn": "0.4.4", "torch": "2.6.0"}, {"mace-torch": "0.3.14"}, "loads a pickle"),
+        ({"distrax": "0.1.5", "jax": "0.6.0"}, {"distrax": "0.1.6"}, "its Lambda"),
+        (HISTOGRAMS | {"tensorboard": "2.14.0"}, {"numpy": "1.23.5"}, "add_histogram"),
+        (
+            {"numba-cuda": "0.22.2", "nvidia-cuda-runtime-cu12": "12.8.90"},
+            {"nvidia-cuda-runtime-cu12": "12.9.79"},
+            "libcudadevrt.a",
+        ),
         (CONDAS_TRITON, {"cuda-cudart-dev-linux-64": "12.6.77"}, "without cuda.h"),
         (ENGINE, {"transformer-engine-torch": "1.13.0"}, "lacks transformer-engine-torch"),
         (
@@ -168,3 +178,24 @@ def test_cutile_needs_its_compiler():
     packages = {"cuda-tile": "1.9.0"}
     assert "tileiras" in said(packages, driver="580")
     assert not said(packages | {"nvidia-cuda-tileiras": "13.3.36"}, driver="580")
+
+
+def test_histograms_are_no_limit_without_tensorboard():
+    assert not said(HISTOGRAMS)
+
+
+@pytest.mark.parametrize(
+    ("cupy", "wheels", "more", "links"),
+    [
+        ("13.6.0", "12.9", {}, True),
+        ("13.6.0", "12.8", {}, False),
+        ("13.6.0", "12.8", {"cuda-cudart-dev": "12.8.90"}, True),
+        ("14.3.0", "12.9", {}, False),
+    ],
+)
+def test_cupy_links_relocatable_code_with_the_device_runtime(cupy, wheels, more, links):
+    names = ("nvidia-cuda-runtime-cu12", "nvidia-cuda-nvrtc-cu12")
+    packages = {"cupy-cuda12x": cupy, **dict.fromkeys(names, wheels), **more}
+    found = judge(Needs(wheels, packages=packages), models.gpu("a100", "570"))
+    assert [each.feature for each in found.limits] == ["CuPy's relocatable code"] * (not links)
+    assert not said(packages | {"torch": "2.8.0"}, wheels)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from gpuimage.compat import facts
-from gpuimage.compat.needs import GpuCode, Needs
+from gpuimage.compat.needs import GpuCode, Needs, normalised
 from gpuimage.compat.versions import at_least, numbers, series
 
 TOOLKIT_PTXAS = {"TRITON_PTXAS_PATH": "/usr/local/cuda/bin/ptxas"}
@@ -61,6 +61,11 @@ def nvcc(needs: Needs) -> str | None:
 
 def has_condas_nvcc(needs: Needs) -> bool:
     return bool(version(needs, "cuda-nvcc", "cuda-nvcc-impl"))
+
+
+def has_condas_cudart(needs: Needs) -> bool:
+    """Tell whether conda has installed the runtime's static libraries."""
+    return bool(version(needs, "cudatoolkit", "cuda-cudart-dev", normalised(CUDA_HEADERS)))
 
 
 def has_only_wheel_nvcc(needs: Needs) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpuimage.compat import facts
 from gpuimage.compat.faults import listed
-from gpuimage.compat.versions import in_range, numbers
+from gpuimage.compat.versions import numbers
 from gpuimage.resolve import caps
 from gpuimage.resolve.request import Request
 from gpuimage.spec.lock import Package
@@ -32,13 +32,10 @@ def advisable_bounds(request: Request, versions: Mapping[str, str]) -> list[str]
 
 def conda_limits(wheels: Sequence[Package]) -> list[str]:
     """Return the specs that hold conda's NumPy and the like below what these wheels fail beside."""
-    rows = (row for row in facts.table("pairs") if row["other"] in _HELD_BY_BOUND)
-    versions = _versions(wheels)
     return [
         f"{row['other']} <{row['other_since']}"
-        for row in rows
-        if row["package"] in versions and row["other_since"] and not row["other_before"]
-        if in_range(versions[row["package"]], row["since"], row["before"])
+        for row in listed.pairs_of(_versions(wheels))
+        if row["other"] in _HELD_BY_BOUND and row["other_since"] and not row["other_before"]
     ]
 
 

@@ -14,6 +14,7 @@ def find(
     if "cupy" in frameworks:
         nvrtc = installed.tool(needs, "nvrtc") or needs.cuda
         yield from _clamped_nvrtc(nvrtc, "cupy", capability, loads_ptx=False)
+    yield from _device_runtime(needs, frameworks)
     if "openmm" in needs.packages:
         yield from _openmm(needs, capability, driver)
     elif "linked-nvrtc" in needs.tools and not frameworks:
@@ -47,6 +48,25 @@ def _clamped_nvrtc(
     if at_least(newest, capability) or not newest_serves:
         reason = f"{package} compiles its kernels with NVRTC {nvrtc}, which does not know"
         yield Fault(package, f"{reason} {capability}", "unusable")
+
+
+def _device_runtime(needs: Needs, frameworks: Mapping[str, str | None]) -> Iterator[Fault]:
+    """Judge the kernels that link libcudadevrt.a, which NVIDIA's wheels have from 12.9 on.
+
+    Beside another framework, CuPy is mostly a package's requirement, and gets no such kernel.
+    Sources: compiler.py of CuPy 13.6.0 and 14.3.0; cuda_paths.py of numba-cuda 0.11.0 and 0.30.4.
+    """
+    packages, lacking = needs.packages, None
+    runtime = packages.get("nvidia-cuda-runtime-cu12") or packages.get("nvidia-cuda-runtime-cu11")
+    if runtime and not at_least(runtime, "12.9") and not installed.has_condas_cudart(needs):
+        lacking = "it needs libcudadevrt.a from a toolkit, or from the wheels of CUDA 12.9 or later"
+    if lacking and "numba-cuda" in packages:
+        yield Fault("numba.cuda's grid sync", lacking)
+    if frameworks.keys() == {"cupy"}:
+        if at_least(frameworks["cupy"] or "0", "14") and "nvidia-cuda-nvrtc-cu12" in packages:
+            lacking = "on CUDA 12's wheels, CuPy 14 finds no libcudadevrt.a for it or for grid sync"
+        if lacking:
+            yield Fault("CuPy's relocatable code", lacking)
 
 
 def _openmm(needs: Needs, capability: str, driver: str | None) -> Iterator[Fault]:

@@ -71,15 +71,23 @@ def pairs(needs: Needs) -> Iterator[Fault]:
 
 
 def broken_pairs(versions: Mapping[str, str]) -> Iterator[facts.Row]:
-    for row in facts.table("pairs"):
-        own, beside = versions.get(row["package"]), versions.get(row["other"])
-        if (
-            own
-            and beside
-            and in_range(own, row["since"], row["before"])
-            and in_range(beside, row["other_since"], row["other_before"])
-        ):
+    for row in pairs_of(versions):
+        beside = versions.get(row["other"])
+        if beside and in_range(beside, row["other_since"], row["other_before"]):
             yield row
+
+
+def pairs_of(versions: Mapping[str, str]) -> Iterator[facts.Row]:
+    """Yield the rows that concern these releases, whatever the other package's is."""
+    for row in facts.table("pairs"):
+        own = versions.get(row["package"])
+        if own and in_range(own, row["since"], row["before"]) and _holds(row["if"], versions):
+            yield row
+
+
+def _holds(condition: str, versions: Mapping[str, str]) -> bool:
+    name = condition.removeprefix("no ")
+    return not condition or (name in versions) == (name == condition)
 
 
 def unmet_requirements(versions: Mapping[str, str]) -> Iterator[facts.Row]:
