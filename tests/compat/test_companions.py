@@ -38,7 +38,7 @@ def test_torch_compile_needs_triton(env):
     env.torch()
     write(env.site, {"torch/compiler/__init__.py": "", "other/triton/__init__.py": ""})
     assert "torch.compile fails" in limits(env)["torch (triton)"]
-    env.pip("triton", "3.0.0", {"triton/__init__.py": ""})
+    env.pip("triton", "3.3.0", {"triton/__init__.py": ""})
     assert limits(env) == {}
 
 

@@ -128,6 +128,7 @@ def test_an_overwritten_library_matters_only_if_it_is_required(env, order, broke
 )
 def test_a_gpu_package_needs_the_versions_that_it_declares(env, requirement, version, broken):
     env.torch(requires=[requirement])
+    env.pip("setuptools", "80.9.0")
     name = requirement.partition("=")[0].rstrip(" (")
     env.pip(name, version)
     assert list(limits(env)) == [f"torch ({name})"] * broken

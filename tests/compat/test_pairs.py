@@ -26,6 +26,8 @@ def said(packages, cuda="12.4", card="a100", driver="550", *targets):
         ({"bitsandbytes": "0.45.0", "triton": "3.2.0"}, {"triton": "3.1.0"}, "triton.ops"),
         ({"deepspeed": "0.14.0", "torch": "2.4.0"}, {"deepspeed": "0.14.4"}, "has dropped"),
         ({"numba-cuda": "0.30.4", "numpy": "2.5.2"}, {"numpy": "2.4.0"}, "row_stack"),
+        ({"numba-cuda": "0.24.0", "numpy": "2.4.6"}, {"numba-cuda": "0.26.0"}, "numpy.trapz"),
+        ({"numba-cuda": "0.30.3", "numba": "0.66.0"}, {"numba": "0.65.1"}, "Numba has dropped"),
         ({"speechbrain": "1.0.3", "torchaudio": "2.9.0"}, {"torchaudio": "2.8.0"}, "backends"),
         ({"tensorflow-addons": "0.10.0", "tensorflow": "2.1.0"}, {"tensorflow": "2.2.0"}, "2.2 or"),
         ({"torch": "2.1.2", "setuptools": "70.0.0"}, {"setuptools": "71.1.0"}, "cpp_extension"),

@@ -2,14 +2,16 @@
 
 import pytest
 
-from support.binaries import Environment, library
+from gpuimage.convert import search_paths
+from support.binaries import Environment, library, program
 from support.verdicts import features
 
 LOADS = "from torch.utils.cpp_extension import load\n"
 
 
 @pytest.fixture
-def env(tmp_path):
+def env(tmp_path, monkeypatch):
+    monkeypatch.setattr(search_paths, "program_directories", list)
     made = Environment(tmp_path)
     made.torch()
     return made
@@ -43,7 +45,14 @@ def test_cpp_sources_need_no_nvcc(env):
 def test_the_environments_nvcc_must_be_of_torchs_cuda(env, nvcc, named):
     install(env)
     env.conda("cuda-nvcc-impl", nvcc, {})
+    program(env.prefix / "bin/ninja")
     assert features(env) == named
+
+
+def test_torch_compiles_nothing_without_ninja(env):
+    install(env)
+    env.conda("cuda-nvcc-impl", "12.1.105", {})
+    assert features(env) == ["scan (ninja)"]
 
 
 def test_a_package_that_came_with_its_kernels_is_not_named(env):

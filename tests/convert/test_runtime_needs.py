@@ -156,12 +156,20 @@ def test_triton_needs_the_headers_of_the_base_python(env, tmp_path, monkeypatch)
     write(env.prefix, {"pyvenv.cfg": f"home = {base}/bin\n"})
     env.torch()
     assert not verdict(env).limits
-    env.pip("triton", "3.0.0")
+    env.pip("triton", "3.3.0")
     assert features(verdict(env)) == ["triton (Python.h)"]
     monkeypatch.setenv("CPATH", str(write(tmp_path / "headers", {"Python.h": ""})))
     assert not verdict(env).limits
     monkeypatch.delenv("CPATH")
     write(base, {"include/python3.11/Python.h": ""})
+    assert not verdict(env).limits
+
+
+def test_early_triton_needs_setuptools(env):
+    env.torch()
+    env.pip("triton", "3.2.0")
+    assert features(verdict(env)) == ["triton (setuptools)"]
+    env.pip("setuptools", "80.9.0")
     assert not verdict(env).limits
 
 
@@ -175,7 +183,7 @@ def test_triton_needs_the_headers_of_the_base_python(env, tmp_path, monkeypatch)
 )
 def test_triton_in_an_image_needs_a_compiler_and_headers(env, files, limits):
     env.torch()
-    env.pip("triton", "3.0.0")
+    env.pip("triton", "3.3.0")
     image = write(env.prefix.parent, dict.fromkeys(files, ""))
     assert features(judge(foreign.of_tree(image, "it").needs, models.gpu("a100"))) == limits
 

@@ -56,6 +56,11 @@ def write(root, files):
     return root
 
 
+def program(path):
+    """Write a file that a search of PATH finds."""
+    (write(path.parent, {path.name: "#!/bin/sh\n"}) / path.name).chmod(0o755)
+
+
 def wheel_files(name, version, files, requires=(), tag="manylinux_2_28_x86_64"):
     """Return a package's files with the records that pip keeps of them."""
     info = f"{name.replace('-', '_')}-{version}.dist-info"

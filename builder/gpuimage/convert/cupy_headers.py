@@ -5,7 +5,6 @@ Sources: cupy/cupy#8466 and #9295; core.pyx and _environment.py from 13.2 to 14.
 """
 
 import os
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -69,9 +68,8 @@ def _toolkits(manifest: Manifest, layout: Layout) -> Iterator[Path]:
 
 def _first_toolkit(layout: Layout) -> list[Path]:
     """It tries no other, so a wrapper of nvcc in /usr/local/bin hides the real toolkit."""
-    activated = [*(each / "bin" for each in layout.prefixes), *search_paths.program_directories()]
-    nvcc = shutil.which("nvcc", path=os.pathsep.join(map(str, activated)))
-    places = (os.environ.get("CUDA_PATH"), nvcc and Path(nvcc).parent.parent, SYSTEM)
+    nvcc = search_paths.find_program("nvcc", layout)
+    places = (os.environ.get("CUDA_PATH"), nvcc and nvcc.parent.parent, SYSTEM)
     return [Path(each) for each in places if each and os.path.exists(each)][:1]
 
 

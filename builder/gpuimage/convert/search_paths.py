@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -98,6 +99,13 @@ def library_directories() -> list[Path]:
 
 def program_directories() -> list[Path]:
     return [Path(each).absolute() for each in os.get_exec_path()]
+
+
+def find_program(name: str, layout: Layout) -> Path | None:
+    """Return the program that this shell would run, once the environment is activated."""
+    directories = [*(prefix / "bin" for prefix in layout.prefixes), *program_directories()]
+    found = shutil.which(name, path=os.pathsep.join(map(str, directories)))
+    return Path(found) if found else None
 
 
 def toolkit_directories() -> list[Path]:

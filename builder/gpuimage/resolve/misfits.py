@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from gpuimage import layers
 from gpuimage.compat import facts
 from gpuimage.compat.faults import listed
 from gpuimage.compat.versions import numbers
@@ -11,16 +12,22 @@ from gpuimage.resolve.request import Request
 from gpuimage.spec.lock import Package
 
 # A framework is held back by another choice of layers, and so is what is tied to one.
-_HELD_BY_BOUND = ("anndata", "av", "numpy", "setuptools", "transformers")
+_HELD_BY_BOUND = ("anndata", "av", "numba", "numpy", "setuptools", "transformers")
 _HELD_BY_LAYER = ("torch", "jax")
 
 
 def required_bounds(request: Request, versions: Mapping[str, str]) -> list[str]:
     """Return the upper bounds against faults that no verdict would name, or that leave no use.
 
-    These do not give way to a Python that has no such release.
+    These do not give way to a Python that has no such release. A package that is neither named nor
+    a framework may go unused, so its fault is only a limit.
     """
-    fatal = (row for row in _unpinned_too_new(request, versions) if row["effect"] == "unusable")
+    fatal = (
+        row
+        for row in _unpinned_too_new(request, versions)
+        if row["effect"] == "unusable"
+        and (row["package"] in request.names or layers.providing(row["package"]))
+    )
     return [*(b for b, reason in _unmet(request, versions) if not reason), *map(_below, fatal)]
 
 
