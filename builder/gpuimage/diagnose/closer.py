@@ -9,7 +9,7 @@ from gpuimage.diagnose import (
     details,
     exit_reports,
     julia,
-    last_lines,
+    last_words,
     launchers,
     messages,
     nextflow,
@@ -87,7 +87,7 @@ def look(tail: Window, matches: Matches) -> None:
         deaths.look(tail, matches)
         if not any(map(matches.is_error, matches.first.keys() - fatal.keys())):
             refused_requests.look(tail, matches)
-            last_lines.look(tail, matches)
+            last_words.look(tail, matches)
             exit_reports.look(tail, matches)
             snakemake.look(tail, matches)
             nextflow.look(tail, matches)

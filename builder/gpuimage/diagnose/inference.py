@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice, pairwise
 
-from gpuimage.diagnose import aftermath, caught, families, last_lines, messages
+from gpuimage.diagnose import aftermath, caught, families, last_lines, messages, tone
 from gpuimage.diagnose.matching import Matches, index, is_source
 from gpuimage.diagnose.progress import progress
 from gpuimage.diagnose.sections import MARGIN, QUOTED, Line, Window
@@ -130,7 +130,7 @@ def _last_words(tail: Window, matches: Matches, has_failed: bool) -> Iterator[tu
             continue
         if _SOURCE.match(text) or is_source(text.lower().encode()) or index().kinds(text.encode()):
             continue
-        if not messages.is_error(text) or last_lines.is_remark(text) or families.is_ignored(text):
+        if not messages.is_error(text) or tone.is_remark(text) or families.is_ignored(text):
             continue
         if _is_within_sentence(line, above):
             continue
@@ -146,4 +146,4 @@ def _is_within_sentence(line: Line, above: Line) -> bool:
 
 def _complains(text: str) -> bool:
     says_so = _ERROR.search(text) or _GIVES_UP.search(text)
-    return bool(says_so) or last_lines.reports_failure(text)
+    return bool(says_so) or tone.reports_failure(text)

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from itertools import islice
 
-from gpuimage.diagnose import caught, families, last_lines, messages
+from gpuimage.diagnose import caught, families, last_lines, messages, tone
 from gpuimage.diagnose.matching import Matches
 from gpuimage.diagnose.progress import progress
 from gpuimage.diagnose.sections import Line, Window
@@ -48,7 +48,7 @@ def note_reason(output: Window, matches: Matches, count: int, start: int = 0) ->
 
 def _reason(line: Line, last_error: Line | None) -> str | None:
     """Return the kind of a line that is known to precede a failure, unless it is only a remark."""
-    if last_lines.is_remark(line.text):
+    if tone.is_remark(line.text):
         return None
     name = (
         messages.as_last_line(line)
@@ -56,5 +56,5 @@ def _reason(line: Line, last_error: Line | None) -> str | None:
         or messages.as_exception(f"RuntimeError: {line.text}".encode())
     )
     is_last_error = last_error and last_error.line == line.line
-    is_error = is_last_error or last_lines.reports_failure(line.text) or families.of(line.text)
+    is_error = is_last_error or tone.reports_failure(line.text) or families.of(line.text)
     return name or ("stopped-itself" if is_error else None)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from gpuimage.diagnose import aftermath, caught, exceptions, last_lines, signatures
+from gpuimage.diagnose import aftermath, caught, exceptions, last_lines, signatures, tone
 from gpuimage.diagnose.matching import Matches
 from gpuimage.diagnose.progress import has_progress
 from gpuimage.diagnose.sections import Window
@@ -42,7 +42,7 @@ def _above_traceback(tail: Window, offset: int) -> Window:
 
 def _note_caught(consequence: str, above: Window, matches: Matches) -> None:
     line = next(last_lines.closing(above), None)
-    if line and not last_lines.is_remark(line.text) and (name := caught.kind(line.text)):
+    if line and not tone.is_remark(line.text) and (name := caught.kind(line.text)):
         del matches.first[consequence]
         matches.conclude(name, line)
         del matches.warned[name]
