@@ -311,3 +311,20 @@ def test_an_engine_s_records_are_read_as_their_lines(record):
 
 def test_a_damaged_record_is_left_as_it_is():
     assert fatal('{"log":"\\q","stream":"stderr"}\n' + TRACEBACK) == [("missing-key", 5)]
+
+
+@pytest.mark.parametrize(
+    "log", ["julia> fit(3)\nERROR: StackOverflowError:\n", "ERROR: StackOverflowError:\n"]
+)
+def test_julia_is_known_without_its_stack_trace(log):
+    finding = explained(log).findings[0]
+    assert finding.id == "endless-recursion"
+    assert "Python" not in finding.cause and "__getattr__" not in finding.fix
+
+
+@pytest.mark.parametrize(
+    ("message", "is_missing"),
+    [("no tiling was specified", True), ("tiles are square if no tiling is specified", False)],
+)
+def test_a_condition_names_no_missing_setting(message, is_missing):
+    assert (("missing-setting", 1) in fatal(f"ValueError: {message}\n")) == is_missing

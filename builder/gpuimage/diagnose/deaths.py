@@ -19,7 +19,7 @@ _OF_SHELL = re.compile(
 # warning, and a failed thread as information.
 _FAILURE = re.compile(
     r"terminate called .*?\[(?:warning|info|debug)\] (?P<cut>.+)"
-    r"|OP_REQUIRES failed at \S+ : (?P<status>.+)"
+    r"|(?:OP_REQUIRES failed at \S+ :|BaseCollectiveExecutor::StartAbort) (?P<status>.+)"
     r"|Error reported to Coordinator: (?:<class '(?:\w+\.)*(?P<type>\w+)'>, )?(?P<message>.+)"
 )
 _STATUS = re.compile(r"([A-Za-z]+(?:[ _][A-Za-z]+)?): ")

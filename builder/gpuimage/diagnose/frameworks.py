@@ -18,6 +18,7 @@ _SIGNS = {
     "julia": re.compile(
         r"\.jl:\d|[/\\]\.julia[/\\]|bin/julia\b|in expression starting at|Stacktrace:\s+\[1\]"
         r"|ERROR: (?:Load|Argument|Method|Init|UndefVar|Domain|Inexact|Bounds|Enzyme\w*)Error"
+        r"|\bjulia> |ERROR: (?:StackOverflow|Divide)Error"
     ),
 }
 _OF_TORCH = r"(?i)torch|autocast|\.(?:to|cuda|float|long|half|detach|item)\(|Trainer|DataParallel"

@@ -25,10 +25,12 @@ _CUDA = rb"(?<![/\w.-])(?:cuda(?![\d/-])|gpu(?:assert|launch|get|mem|malloc|:\d)
 _FROM_CUDA = _CUDA + _GAP + rb"(?:: +|['\"]|(?:error|code|status|failed with)(?: \d+)?[ (]+)"
 # A level below "error", as a word or as the letter before glog's date: W0301 10:00:00.
 # AlphaFold's run_docker.py relays all of its container's output at the level I, and NCCL's WARN is
-# its level for errors. What a program skips or tries again, it has handled too.
+# its level for errors. What a program skips or tries again, it has handled too. So has
+# TensorFlow a failed pass of its graph optimiser: it runs the graph without that pass.
 _HANDLED = re.compile(
     rb"warning|\b(?:info|debug|(?<!nccl )warn)\b[]:| ]|\b[iw]\d{4} \d\d:(?![\d:. ]*run_docker\.py)"
     rb"|(?:^|: )[iw] (?:tensorflow|external)/|^\W*(?:skip|skipping|retrying)\b"
+    rb"|meta_optimizer\.cc:\d+\] \w+ failed"
 )
 _OLD_NCCL = re.compile(rb"\[\d+\] \S+\.(?:cu|h):\d+ warn ")  # it did not name itself
 # A wrapper may relay all of a rank's or of vLLM's output at a level of its own.
