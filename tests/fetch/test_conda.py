@@ -95,3 +95,19 @@ def test_an_interrupt_cancels_the_work():
     finally:
         signal.signal(signal.SIGUSR1, previous)
     assert outcome == ["cancelled"]
+
+
+@pytest.mark.parametrize("other", ["0_native223_graalpy", "0_73_pypy", "h1_0_cp313t"])
+@pytest.mark.parametrize("own", ["h1_2", "h1_9_cpython", "h1_100_cp313"])
+def test_only_cpython_is_python(channel, tmp_path, own, other):
+    """The other build is the newer one, and has no requirement that could conflict."""
+    python = RECORD | {"name": "python", "subdir": "linux-64"}
+    packages = {
+        f"python-1-{own}.tar.bz2": python | {"build": own},
+        f"python-2-{other}.tar.bz2": python | {"build": other, "version": "2"},
+    }
+    index = {"info": {"subdir": "linux-64"}, "packages": packages}
+    (tmp_path / "channel/linux-64/repodata.json").write_text(json.dumps(index))
+    assert [str(each.build) for each in channel.solve(["python"], glibc="2.17")] == [own]
+    with pytest.raises(Conflict):
+        channel.solve(["python=2"], glibc="2.17")

@@ -26,6 +26,9 @@ from gpuimage.spec.lock import Package
 CondaRecord = rattler.RepoDataRecord
 T = TypeVar("T")
 
+# conda-forge also calls GraalPy, PyPy and the free-threaded build `python`, and a solver takes one
+# of them to end a conflict. No locked wheel would load there.
+_CPYTHON = r"python[build='^.*(cpython|\d)$']"
 _SUBDIRS: Any = ["linux-64", "noarch"]
 
 
@@ -106,7 +109,7 @@ class Channel:
             gateway=self._gateway,
             platforms=_SUBDIRS,
             virtual_packages=[*virtual, _virtual_package("__archspec", "1", "x86_64")],
-            constraints=constraints,
+            constraints=[*constraints, _CPYTHON],
             locked_packages=[record for record in candidates if as_package(record).file in locked],
         )
         return sorted(self._wait(solution), key=lambda record: record.name.normalized)
