@@ -29,7 +29,7 @@ def lacks(prefix):
 def test_condas_gcc_comes_first(env, tmp_path, version, refused):
     program(tmp_path / "usr/bin/gcc")
     write(tmp_path / "usr", {"libexec/gcc/x86_64-redhat-linux/13/cc1": ""})
-    env.conda("gcc_impl_linux-64", version, {})
+    env.conda("gcc_linux-64", version, {})
     assert ("12 or older and not 14: install gxx=12" in lacks(env.prefix)) == refused
     assert bool(lacks(env.prefix)) == refused
 

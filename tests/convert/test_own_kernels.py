@@ -12,6 +12,8 @@ LOADS = "from torch.utils.cpp_extension import load\n"
 @pytest.fixture
 def env(tmp_path, monkeypatch):
     monkeypatch.setattr(search_paths, "program_directories", list)
+    for name in ("CUDA_HOME", "CUDA_PATH", "CXX"):
+        monkeypatch.delenv(name, raising=False)
     made = Environment(tmp_path)
     made.torch()
     return made

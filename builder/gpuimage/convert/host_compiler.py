@@ -1,4 +1,4 @@
-"""Tell whether an environment's nvcc refuses the GCC that it would run."""
+"""The GCC that a job would run in an environment, and whether its nvcc refuses that one."""
 
 import os
 import re
@@ -14,29 +14,39 @@ from gpuimage.convert.search_paths import Layout
 _CONFIGURATIONS = ("include/crt/host_config.h", "targets/*/include/crt/host_config.h")
 _NEWEST_GCC = re.compile(r"gcc versions later than (\d{1,2}) are not supported")
 _CHOICES = ("NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+_OF_CONDA = ("gcc", "gcc-linux-64", "gcc-linux-aarch64")  # `gcc_impl` alone is not on PATH
+_NAME = re.compile(r"(?:^|-)(?:gcc|g\+\+|c\+\+)(?:-(\d{1,2}))?$")
 
 
 def unmet(needs: Needs, layout: Layout) -> Iterator[GpuCode]:
-    if not installed.has_condas_nvcc(needs):
+    if not installed.has_condas_nvcc(needs) or (_is_chosen(layout) and not is_condas(needs)):
         return
     headers = (path for top in layout.prefixes for p in _CONFIGURATIONS for path in top.glob(p))
     stated = next(filter(None, (_NEWEST_GCC.search(read_text(each)) for each in headers)), None)
-    if stated and (gcc := _gcc(needs, layout)) > int(stated[1]):
+    if stated and (gcc := version("gcc", needs, layout)) and gcc > int(stated[1]):
         remedy = f"install gxx={stated[1]} from conda-forge"
         why = f"a GCC that it accepts, which is {stated[1]} or older and not {gcc}: {remedy}"
         yield GpuCode.remark("nvcc", "GCC", why)
 
 
-def _gcc(needs: Needs, layout: Layout) -> int:
-    """Return the major version of conda's GCC or else the first on PATH, or 0 if none is known."""
-    if own := installed.version(needs, "gcc-impl-linux-64", "gcc-impl-linux-aarch64"):
+def is_condas(needs: Needs) -> bool:
+    return bool(installed.version(needs, *_OF_CONDA))
+
+
+def version(program: str, needs: Needs, layout: Layout) -> int | None:
+    """Return the major version of conda's GCC or else of this program, if files show it."""
+    if own := installed.version(needs, *_OF_CONDA):
         return major(own)
+    found = search_paths.find_program(program, layout)
+    if not found or not (named := _NAME.search(found.resolve().name)):
+        return None
+    if named[1]:
+        return int(named[1])
+    compilers = found.resolve().parent.parent.glob("libexec/gcc/*/*/cc1")
+    versions = {major(each.parent.name) for each in compilers}
+    return versions.pop() if len(versions) == 1 else None
+
+
+def _is_chosen(layout: Layout) -> bool:
     scripts = search_paths.activation_scripts(layout)
-    is_chosen = any(map(os.environ.get, _CHOICES)) or any("-ccbin" in each for each in scripts)
-    if is_chosen or not (gcc := search_paths.find_program("gcc", layout)):
-        return 0
-    gcc = gcc.resolve()
-    if suffix := re.search(r"gcc-(\d{1,2})$", gcc.name):
-        return int(suffix[1])
-    versions = {major(each.parent.name) for each in gcc.parent.parent.glob("libexec/gcc/*/*/cc1")}
-    return versions.pop() if len(versions) == 1 else 0
+    return any(map(os.environ.get, _CHOICES)) or any("-ccbin" in each for each in scripts)

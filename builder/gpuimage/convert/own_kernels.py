@@ -1,6 +1,6 @@
 """Find the packages that have torch compile their CUDA sources in the job, and lack a tool.
 
-Those of `compat/data/source_packages.csv` have rules of their own, which also hold for a lock.
+Those of `compat/data/source_packages.csv` have their own rules for nvcc, which hold for a lock too.
 One that came as another's requirement, such as vLLM's xgrammar, is seldom asked for those kernels.
 """
 
@@ -13,26 +13,26 @@ from gpuimage.compat.binaries import Scan
 from gpuimage.compat.faults.torch import unfit_nvcc
 from gpuimage.compat.needs import GpuCode, Needs
 from gpuimage.compat.versions import major
-from gpuimage.convert import search_paths
+from gpuimage.convert import torch_toolchain
 from gpuimage.convert.search_paths import Layout
 
 _PACKAGE = re.compile(r".*?-packages/\w+/")
 _LOADS = re.compile(r"cpp_extension(\.| import (\([\w\s,]{0,200}|[\w ,]{0,200}))\bload\b")
+_WITHOUT_TORCH = "flashinfer-python"  # it writes its own commands for nvcc
 _EXEMPT = ("transformers",)  # a few rare models have kernels, and most of those fall back
 
 
 def unmet(needs: Needs, layout: Layout, names: Sequence[str], scan: Scan) -> Iterator[GpuCode]:
-    if "torch" not in installed.frameworks(needs) or not needs.cuda:
+    frameworks = installed.frameworks(needs)
+    if "torch" not in frameworks or not needs.cuda:
         return
     if unfit_nvcc(needs):
-        tool = "nvcc"
         lacking = f"an nvcc of CUDA {major(needs.cuda)} for its kernels, so the node must have one"
-    elif not search_paths.find_program("ninja", layout):
-        tool, lacking = "ninja", "ninja, without which torch does not compile its kernels"
-    else:
-        return
-    for package in _compiling(names, scan):
-        yield GpuCode.remark(package, tool, lacking)
+        yield from (GpuCode.remark(each, "nvcc", lacking) for each in _compiling(names, scan))
+    elif gaps := list(torch_toolchain.gaps(needs, frameworks["torch"] or "0", layout)):
+        listed = (needs.packages.keys() & facts.nvcc_users("torch")) - {_WITHOUT_TORCH}
+        for package in (*sorted(listed), *_compiling(names, scan)):
+            yield from (GpuCode.remark(package, *gap) for gap in gaps)
 
 
 def _compiling(names: Sequence[str], scan: Scan) -> Iterator[str]:

@@ -93,12 +93,16 @@ def expanded(entries: tuple[str, ...], origin: str) -> list[Path]:
 
 def library_directories() -> list[Path]:
     """Return where this shell's variables point, as `module load cuda` sets them."""
-    listed = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    return listed_in("LD_LIBRARY_PATH")
+
+
+def listed_in(*variables: str) -> list[Path]:
+    listed = (each for name in variables for each in os.environ.get(name, "").split(os.pathsep))
     return [Path(each).absolute() for each in listed if each]
 
 
 def program_directories() -> list[Path]:
-    return [Path(each).absolute() for each in os.get_exec_path()]
+    return listed_in("PATH")
 
 
 def find_program(name: str, layout: Layout) -> Path | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpuimage.compat.needs import GpuCode
 from gpuimage.compat.versions import in_range
-from gpuimage.convert.search_paths import Layout
+from gpuimage.convert.search_paths import Layout, listed_in
 from gpuimage.image.manifest import Manifest
 
 _COMPILER = re.compile(r"(^|/)bin/([^/]+-)?(gcc|clang|cc)(-[0-9.]+)?$")
@@ -29,8 +29,7 @@ def unmet_in_environment(manifest: Manifest, layout: Layout) -> tuple[GpuCode, .
     homes = (each for each in (*own, layout.base) if each and any(each.glob(library)))
     if (home := next(homes, None)) is None:
         return ()
-    listed = os.pathsep.join(os.environ.get(each, "") for each in ("CPATH", "C_INCLUDE_PATH"))
-    places = [Path(each) for each in listed.split(os.pathsep) if each]
+    places = listed_in("CPATH", "C_INCLUDE_PATH")
     places += home.glob(f"include/python{manifest.python}*")
     has_headers = any(os.path.isfile(each / "Python.h") for each in places)
     return () if has_headers else _lacking("Python.h", _HEADERS)
