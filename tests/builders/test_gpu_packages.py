@@ -218,7 +218,7 @@ CUPY_KERNEL = """
 from cupy._core import core
 from cupy.cuda import compiler, nccl
 if hasattr(core, "add_runtime_include_dirs"):
-    options = core.add_runtime_include_dirs(())
+    options = core.add_runtime_include_dirs(core.add_cupy_include_dirs(()))
 else:
     options = core.assemble_cupy_compiler_options(())
 source = "#include <mma.h>\\n#include <curand_kernel.h>\\n__global__ void draw() {}"
@@ -268,5 +268,6 @@ def test_unpinned_packages_beside_an_earlier_torch_do_what_jobs_ask_of_them(equi
     equipped.write("gpuimage.toml", f'frameworks = ["torch"]\npip = {packages}')
     equipped.write("job.py", FIRST_MINUTE)
     (verdict,) = equipped.json("build", "--gpu", "a100", "--driver", "535.104")["gpus"]
-    assert (verdict["verdict"], verdict["limits"]) == ("runs", [])
+    features = [each["feature"] for each in verdict["limits"]]
+    assert (verdict["verdict"], features) == ("runs", ["numba.cuda's grid sync"])  # CUDA 12.8
     assert equipped("run", "--cpu", "job.py").stdout.endswith("1600 torch 8\n")
