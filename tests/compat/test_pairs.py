@@ -48,6 +48,7 @@ def said(packages, cuda="12.4", card="a100", driver="550", *targets):
         ({"transformers": "5.0.0", "tensorflow": "2.19.0"}, {"torch": "2.6.0"}, "without torch"),
         ({"e3nn": "0.4.4", "torch": "2.6.0"}, {"e3nn": "0.5.0"}, "loads a pickle"),
         ({"e3nn": "0.4.4", "torch": "2.6.0"}, {"mace-torch": "0.3.14"}, "loads a pickle"),
+        ({"sglang": "0.2.13"}, {"flashinfer": "0.1.5"}, "its server imports it"),
         ({"distrax": "0.1.5", "jax": "0.6.0"}, {"distrax": "0.1.6"}, "its Lambda"),
         (HISTOGRAMS | {"tensorboard": "2.14.0"}, {"numpy": "1.23.5"}, "add_histogram"),
         (
@@ -114,6 +115,7 @@ def test_a_compiler_whose_toolkit_is_the_nodes_is_named():
     ("packages", "failing", "working", "reason"),
     [
         ({"mujoco-warp": "3.5.0"}, ("l4", "535"), ("l4", "550"), "conditional nodes"),
+        ({"bitsandbytes": "0.43.1"}, ("v100", "550"), ("t4", "550"), "before Turing"),
         ({"alphafold3": "3.0.0"}, ("v100", "550"), ("a100", "550"), "gives noise"),
         ({"xformers": "0.0.16"}, ("a40", "550"), ("a100", "550"), "backward passes"),
     ],

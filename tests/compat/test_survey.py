@@ -192,3 +192,12 @@ def test_an_editable_projects_library_is_a_required_part_of_that_name(env):
     env.torch()
     write(env.prefix.parent, {"compiled/ext/ext/_C.cpython-311.so": library("sm80")})
     assert (code(env)["ext"].sm, code(env)["ext"].optional) == (("8.0",), False)
+
+
+def test_vllm_does_without_its_flash_attention_before_ampere(env):
+    """vllm-project/vllm#5199. The wheel's tag is that of a local build."""
+    env.torch()
+    files = {"vllm_flash_attn_2_cuda.so": library("sm80")}
+    env.pip("vllm-flash-attn", "2.5.9", files, tag="linux_x86_64")
+    found = judge(Needs("12.1", code=tuple(code(env).values())), models.gpu("t4", "550"))
+    assert (found.outcome, [each.feature for each in found.limits]) == ("runs", ["vllm-flash-attn"])

@@ -217,14 +217,14 @@ def test_early_cupy_overlooks_the_wheel_of_nvrtc(env, version, finds):
     assert not limits(env)
 
 
-def test_onnxruntime_needs_another_package_to_load_the_wheels(env):
+def test_onnxruntime_does_not_find_the_wheels_by_itself(env):
     provider = library(section=fatbin("sm80", cuda=120), needs=("libcudnn.so.9",))
     files = {"ort/libonnxruntime_providers_cuda.so": provider, "ort/__init__.py": "ctypes.CDLL"}
     env.pip("onnxruntime-gpu", "1.22.0", files)
     env.pip("nvidia-cudnn-cu12", "9.1.0.70", {"nvidia/cudnn/lib/libcudnn.so.9": library()})
     assert list(limits(env)) == ["onnxruntime-gpu (LD_LIBRARY_PATH)"]
-    env.torch()
-    assert not limits(env)
+    env.torch()  # the job may not import it (microsoft/onnxruntime#17699)
+    assert list(limits(env)) == ["onnxruntime-gpu (LD_LIBRARY_PATH)"]
 
 
 def test_a_package_that_has_nothing_to_do_with_gpus_is_not_read(env):

@@ -17,7 +17,8 @@ from gpuimage.convert.linkers import Linker
 
 _OF_NVIDIA = re.compile(r"-packages/(nvidia|cuquantum|cutensor)/")
 _MODULE = re.compile(r"\.(cpython-[^/]+|abi3)\.so$")
-# It has `preload_dlls`, but only the job can call that (microsoft/onnxruntime#25609).
+# It has `preload_dlls`, but only the job can call that (microsoft/onnxruntime#25609). Importing
+# torch first does not always help, and without its libraries it moves to the CPU in silence.
 _PROVIDER = "/libonnxruntime_providers_cuda.so"
 _LOADS_ANY = re.compile(
     r"CDLL|[Ll]oad_?[Ll]ib|pathfinder|preload"
@@ -46,14 +47,16 @@ def unmet(root: Place, names: Sequence[str], scan: Scan, linker: Linker) -> Iter
         says = partial(_says, root, names, f"{path[: top.end()]}/")
         if parts and not says(_LOADS_CUDNN_PARTS):
             lacking[package] = parts[0]
-        elif libraries and (_MODULE.search(path) or path.endswith(_PROVIDER)):
+        elif libraries and path.endswith(_PROVIDER):
+            lacking[package] = libraries[0]
+        elif libraries and _MODULE.search(path):
             # The job may import a framework first, which loads the libraries of CUDA itself.
             left = [
                 each
                 for each in libraries
                 if not has_framework or "-packages/nvidia/" not in copies[each][0]
             ]
-            if left and (path.endswith(_PROVIDER) or not says(_LOADS_ANY)):
+            if left and not says(_LOADS_ANY):
                 lacking[package] = left[0]
     for package, library in lacking.items():
         why = f"a way to {library}: put that wheel's lib directory on LD_LIBRARY_PATH"
