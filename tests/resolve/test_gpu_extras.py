@@ -42,7 +42,7 @@ def test_the_extra_is_for_the_newest_cuda_that_serves_the_card(gpuimage, gpu, nv
 )
 def test_numba_beside_a_framework_gets_it_if_the_code_has_kernels(gpuimage, code, has_target):
     gpuimage.write("job.py", code)
-    found, _ = locked(gpuimage, 'frameworks = ["cupy==14.3"]\npip = ["numba"]')
+    found, _ = locked(gpuimage, 'frameworks = ["cupy==13.6"]\npip = ["numba"]')
     assert ("numba-cuda" in found) == has_target
 
 
