@@ -25,9 +25,9 @@ _USES_PATHFINDER = "14"
 
 def noted_in_environment(manifest: Manifest, layout: Layout) -> Manifest:
     lacking = _lacking(manifest)
-    if not lacking or any("CUDA_PATH" in each for each in search_paths.activation_scripts(layout)):
+    if not lacking or search_paths.is_set_on_activation("CUDA_PATH", layout):
         return manifest
-    has_headers = any(os.path.isfile(each / _HEADER) for each in _toolkits(manifest, layout))
+    has_headers = search_paths.has_file(_HEADER, _toolkits(manifest, layout))
     return manifest if has_headers else inventory.broken(manifest, lacking)
 
 

@@ -19,7 +19,7 @@ _NAME = re.compile(r"(?:^|-)(?:gcc|g\+\+|c\+\+)(?:-(\d{1,2}))?$")
 
 
 def unmet(needs: Needs, layout: Layout) -> Iterator[GpuCode]:
-    if not installed.has_condas_nvcc(needs) or (_is_chosen(layout) and not is_condas(needs)):
+    if not installed.has_condas_nvcc(needs) or (not is_condas(needs) and _is_chosen(layout)):
         return
     headers = (path for top in layout.prefixes for p in _CONFIGURATIONS for path in top.glob(p))
     stated = next(filter(None, (_NEWEST_GCC.search(read_text(each)) for each in headers)), None)
@@ -48,5 +48,4 @@ def version(program: str, needs: Needs, layout: Layout) -> int | None:
 
 
 def _is_chosen(layout: Layout) -> bool:
-    scripts = search_paths.activation_scripts(layout)
-    return any(map(os.environ.get, _CHOICES)) or any("-ccbin" in each for each in scripts)
+    return any(map(os.environ.get, _CHOICES)) or search_paths.is_set_on_activation("-ccbin", layout)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gpuimage.compat.needs import GpuCode
 from gpuimage.compat.versions import at_least, major
-from gpuimage.convert.search_paths import Layout, activation_scripts
+from gpuimage.convert.search_paths import Layout, has_file, is_set_on_activation
 from gpuimage.image.manifest import Manifest
 
 SYSTEM = Path("/usr/local")
@@ -29,9 +29,7 @@ def unmet(manifest: Manifest, layout: Layout) -> tuple[GpuCode, ...]:
     from_conda = any(each["name"] == "tensorflow-base" for each in manifest.packages)
     if from_conda and major(manifest.cuda or "0") == 11:  # conda-forge patches these builds
         return ()
-    if _is_set_on_activation(layout) or any(
-        os.path.isfile(each / _FILE) for each in _searched(layout, version)
-    ):
+    if is_set_on_activation(_FLAG, layout) or has_file(_FILE, _searched(layout, version)):
         return ()
     lacking = f"a libdevice where XLA looks: set XLA_FLAGS={_FLAG}=DIR, for DIR/{_FILE}"
     return (GpuCode.remark("tensorflow", "libdevice", lacking),)
@@ -44,7 +42,3 @@ def _searched(layout: Layout, version: str) -> Iterator[Path]:
         yield from (site / "nvidia/cuda_nvcc", site / "tensorflow/cuda")
     if at_least(version, "2.19") and (home := os.environ.get("CUDA_HOME")):
         yield Path(home)  # not known to be ignored there
-
-
-def _is_set_on_activation(layout: Layout) -> bool:
-    return any(_FLAG in script for script in activation_scripts(layout))

@@ -4,7 +4,7 @@ import ast
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,8 +29,7 @@ def of_prefix(prefix: Path, version: str | None = None) -> Layout:
     """Return the layout of a virtualenv, a conda prefix or another installation."""
     own = _sites(prefix, version)
     version = version or (_version_in(own[0].parent.name) if own else None)
-    extra = [Path(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
-    extra = [each.absolute() for each in extra if own and any(each.glob("*.dist-info"))]
+    extra = [each for each in listed_in("PYTHONPATH") if own and any(each.glob("*.dist-info"))]
     user = _sites(Path.home() / ".local", version) if version else []
     if os.environ.get("PYTHONNOUSERSITE"):
         user = []
@@ -80,6 +79,11 @@ def activation_scripts(layout: Layout) -> Iterator[str]:
     return (read_text(path) for top in layout.prefixes for p in patterns for path in top.glob(p))
 
 
+def is_set_on_activation(pattern: str, layout: Layout) -> bool:
+    """Tell whether an activation script names a variable or a flag that fits this pattern."""
+    return any(re.search(pattern, script) for script in activation_scripts(layout))
+
+
 def run_path(binary: Path, entries: tuple[str, ...]) -> list[Path]:
     """Return the directories that a binary's RPATH or RUNPATH names."""
     return expanded(entries, str(binary.resolve().parent))
@@ -116,6 +120,10 @@ def toolkit_directories() -> list[Path]:
     """Return where a package that looks for a CUDA toolkit would find its libraries."""
     homes = (os.environ.get("CUDA_PATH"), os.environ.get("CUDA_HOME"), "/usr/local/cuda")
     return [Path(home, "lib64").absolute() for home in homes if home]
+
+
+def has_file(name: str, directories: Iterable[Path]) -> bool:
+    return any(os.path.isfile(each / name) for each in directories)
 
 
 def find_library(name: str, directories: list[Path], *, system: bool) -> Path | None:

@@ -5,22 +5,21 @@ deepspeedai/DeepSpeed#3411 and #7143, bytedance/Protenix#28 and tudelft-iv/VoteF
 """
 
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from gpuimage.compat.needs import Needs
 from gpuimage.compat.versions import at_least
 from gpuimage.convert import host_compiler, search_paths
-from gpuimage.convert.search_paths import Layout
+from gpuimage.convert.search_paths import Layout, has_file
 
 SYSTEM = Path("/usr")
 
 _OLDEST_GCC = (("2.12", 10), ("2.2", 9))  # from 2.12 it passes -std=c++20
 _RUNTIME_HEADER = "cuda_runtime_api.h"
 _HEADERS = (_RUNTIME_HEADER, "cublas_v2.h", "cusparse.h", "cusolverDn.h")
-_SETS_PATHS = re.compile(r"\b(CUDA_HOME|CPATH|CPLUS_INCLUDE_PATH|LIBRARY_PATH)\b")
+_SETS_PATHS = r"\b(CUDA_HOME|CPATH|CPLUS_INCLUDE_PATH|LIBRARY_PATH)\b"
 
 
 class Gap(NamedTuple):
@@ -36,7 +35,7 @@ def gaps(needs: Needs, torch: str, layout: Layout) -> Iterator[Gap]:
     if gcc and gcc < oldest:
         yield Gap("GCC", f"GCC {oldest} or later for its kernels: torch {torch} refuses {gcc}")
     home = _cuda_home(layout)
-    if home and not any(map(_SETS_PATHS.search, search_paths.activation_scripts(layout))):
+    if home and not search_paths.is_set_on_activation(_SETS_PATHS, layout):
         yield from _headers(home, is_condas="pytorch" in needs.packages)
         if not host_compiler.is_condas(needs):  # that one searches conda's libraries
             yield from _runtime(home, torch)
@@ -54,9 +53,9 @@ def _headers(home: Path, *, is_condas: bool) -> Iterator[Gap]:
     listed = search_paths.listed_in("CPATH", "CPLUS_INCLUDE_PATH", "CUDA_INC_PATH")
     of_gcc = [home / "include", SYSTEM / "include", *listed]
     of_nvcc = list(home.glob("targets/*/include"))
-    if absent := [each for each in _HEADERS if not _is_in(each, (*of_gcc, *of_nvcc))]:
+    if absent := [each for each in _HEADERS if not has_file(each, (*of_gcc, *of_nvcc))]:
         yield Gap("headers", f"{', '.join(absent)} for its kernels: install cuda-libraries-dev")
-    elif not is_condas and not _is_in(_RUNTIME_HEADER, of_gcc):
+    elif not is_condas and not has_file(_RUNTIME_HEADER, of_gcc):
         yield Gap("headers", f"CUDA's headers for its C++ sources: add {of_nvcc[0]} to CPATH")
 
 
@@ -64,9 +63,5 @@ def _runtime(home: Path, torch: str) -> Iterator[Gap]:
     takes_lib = at_least(torch, "2.1") and not os.path.exists(home / "lib64")
     own = home / ("lib" if takes_lib else "lib64")
     of_system = (SYSTEM / "lib64", *SYSTEM.glob("lib/*-linux-gnu"))
-    if not _is_in("libcudart.so", (own, *of_system, *search_paths.listed_in("LIBRARY_PATH"))):
+    if not has_file("libcudart.so", (own, *of_system, *search_paths.listed_in("LIBRARY_PATH"))):
         yield Gap("libcudart", f"a libcudart.so to link its kernels, in {own} or on LIBRARY_PATH")
-
-
-def _is_in(name: str, directories: Iterable[Path]) -> bool:
-    return any(os.path.isfile(each / name) for each in directories)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpuimage.compat.needs import GpuCode
 from gpuimage.compat.versions import in_range
-from gpuimage.convert.search_paths import Layout, listed_in
+from gpuimage.convert.search_paths import Layout, has_file, listed_in
 from gpuimage.image.manifest import Manifest
 
 _COMPILER = re.compile(r"(^|/)bin/([^/]+-)?(gcc|clang|cc)(-[0-9.]+)?$")
@@ -31,8 +31,7 @@ def unmet_in_environment(manifest: Manifest, layout: Layout) -> tuple[GpuCode, .
         return ()
     places = listed_in("CPATH", "C_INCLUDE_PATH")
     places += home.glob(f"include/python{manifest.python}*")
-    has_headers = any(os.path.isfile(each / "Python.h") for each in places)
-    return () if has_headers else _lacking("Python.h", _HEADERS)
+    return () if has_file("Python.h", places) else _lacking("Python.h", _HEADERS)
 
 
 def unmet_in_image(manifest: Manifest, names: Sequence[str]) -> tuple[GpuCode, ...]:

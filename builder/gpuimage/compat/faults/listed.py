@@ -86,8 +86,9 @@ def pairs_of(versions: Mapping[str, str]) -> Iterator[facts.Row]:
 
 
 def _holds(condition: str, versions: Mapping[str, str]) -> bool:
-    name = condition.removeprefix("no ")
-    return not condition or (name in versions) == (name == condition)
+    if condition.startswith("no "):
+        return condition.removeprefix("no ") not in versions
+    return not condition or condition in versions
 
 
 def unmet_requirements(versions: Mapping[str, str]) -> Iterator[facts.Row]:
