@@ -212,7 +212,8 @@ def test_early_cupy_overlooks_the_wheel_of_nvrtc(env, version, finds):
     env.pip("cupy-cuda12x", version, {"cupy/core.so": code})
     env.pip("nvidia-cuda-nvrtc-cu12", "12.9.86", {"nvidia/nvrtc/lib/libnvrtc.so.12": library()})
     env.pip("nvidia-cuda-runtime-cu12", "12.9.79")
-    assert ("cupy (LD_LIBRARY_PATH)" in limits(env)) != finds
+    expected = "CuPy's relocatable code" if finds else "cupy (LD_LIBRARY_PATH)"
+    assert list(limits(env)) == [expected]
     env.torch()
     assert not limits(env)
 
