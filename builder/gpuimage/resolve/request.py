@@ -93,7 +93,7 @@ def parse_recipe(recipe: Recipe, directory: Path, digests: Mapping[str, str]) ->
             pip.append(each)
     for spec in recipe.conda:
         if layers.claiming(name := conda.name_of(spec)):
-            named.append(framework(name + str(conda.parse_spec(spec).version or "")))
+            named.append(framework(name + _as_specifiers(spec)))
         else:
             others.append(spec)
     frameworks: dict[str, SpecifierSet] = {}
@@ -124,6 +124,17 @@ def parse_recipe(recipe: Recipe, directory: Path, digests: Mapping[str, str]) ->
         frameworks, recipe.python, cuda, recipe.cudnn, tuple(pip), tuple(others), local, julia
     )
     return replace(request, find_links=recipe.find_links, cpu_only=recipe.cpu_only)
+
+
+def _as_specifiers(spec: str) -> str:
+    """Return the versions of a conda spec as pip writes them. A layer chooses the build."""
+    versions = str(conda.parse_spec(spec).version or "*")
+    if "|" in versions:
+        raise Error(
+            f"'{spec}' offers alternatives, which a framework's version cannot have",
+            f"write one range, like {conda.name_of(spec)}>=2.1,<2.3",
+        )
+    return ",".join("==" * each[0].isdigit() + each for each in versions.split(",") if each != "*")
 
 
 def _without_cuda(wanted: Requirement, layer: Layer) -> Requirement:
