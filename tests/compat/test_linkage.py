@@ -95,6 +95,62 @@ def test_one_build_that_loads_is_enough(env, linked, torch):
     assert limits(env) == {}
 
 
+@pytest.mark.parametrize(("uses", "fails"), [([OLD], False), ([], True)])
+def test_what_torch_bundles_serves_its_extensions_under_its_soname(env, linked, torch, uses, fails):
+    torch()
+    runtime = linked(flags=["-Wl,-soname,libcudart.so.12"])
+    env.pip("bundled", "1", {"torch/lib/libcudart-1b201d85.so.12": runtime})
+    env.pip("ops", "1", {"ops/_C.so": linked(uses=uses, needs=["libcudart.so.12"], cuda=124)})
+    assert ("libcudart.so.12" in str(verdict(env))) == fails
+
+
+def test_a_missing_library_hides_no_other_cause(env, linked, torch):
+    torch()
+    needs = ["libtorch.so", "libcudart.so.11.0"]
+    env.pip("ops", "1", {"ops/_C.so": linked(uses=[NEW], needs=needs, cuda=124)})
+    (reason,) = (each for each in verdict(env, card="t4").reasons if each.startswith("ops"))
+    assert reason.startswith("ops cannot use a GPU without libcudart.so.11.0, the release of torch")
+    assert reason.endswith("; and ops has no code for 7.5 (only 8.0)")
+    assert "no code" not in str(verdict(env).reasons)
+
+
+class TestOperatorsOfTensorFlow:
+    HAS, LACKS = "_ZN10tensorflow8OpKernelD2Ev", "_ZN3tsl6StatusD1Ev"
+    CORE = "libtensorflow_framework.so.2"
+
+    @pytest.fixture(autouse=True)
+    def tensorflow(self, env, linked):
+        cuda = ("cudart.so.12", "cublas.so.12", "cublasLt.so.12", "cufft.so.11", "cudnn.so.9")
+        cuda += ("cusolver.so.11", "cusparse.so.12")
+        env.pip("nvidia-libraries", "1", {f"nvidia/lib/lib{name}": linked() for name in cuda})
+        files = {f"tensorflow/{self.CORE}": linked(has=[self.HAS])}
+        files["tensorflow/libtensorflow_cc.so.2"] = linked(cuda=124, needs=[self.CORE])
+        files["tensorflow/python/_own.so"] = linked(uses=[self.LACKS], needs=[self.CORE])
+        env.pip("tensorflow", "2.22.0", files)
+
+    def install(self, env, linked, name, symbol, core=CORE, cuda=124):
+        env.pip(name, "1", {"ops/ops.so": linked(uses=[symbol], needs=[core], cuda=cuda)})
+
+    def test_those_for_another_release_fail(self, env, linked):
+        self.install(env, linked, "ops", self.HAS)
+        assert "ops" not in str(limits(env))
+        self.install(env, linked, "ops", self.LACKS)
+        wanted = f"the release of tensorflow that it was built for (this one lacks {self.LACKS})"
+        assert verdict(env).reasons == (f"ops cannot use a GPU without {wanted}",)
+
+    def test_those_for_tensorflow_1_fail(self, env, linked):
+        self.install(env, linked, "ops", self.HAS, core="libtensorflow_framework.so.1")
+        assert "a tensorflow that has libtensorflow_framework.so.1" in verdict(env).reasons[0]
+
+    @pytest.mark.parametrize(
+        ("name", "cuda", "feature"),
+        [("tensorflow_addons", 124, "tensorflow-addons"), ("text", None, "text (tensorflow)")],
+    )
+    def test_those_that_a_job_may_not_use_are_a_limit(self, env, linked, name, cuda, feature):
+        self.install(env, linked, name, self.LACKS, cuda=cuda)
+        assert self.LACKS in limits(env)[feature]
+
+
 def test_a_symbol_may_come_from_a_library_outside_the_environment(env, linked):
     env.pip("runtime", "1", {"nvidia/libcudart.so.12": linked()})
     for needs, fails in ((["libcudart.so.12"], True), (["libcudart.so.12", "libsite.so"], False)):

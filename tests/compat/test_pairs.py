@@ -70,6 +70,11 @@ def said(packages, cuda="12.4", card="a100", driver="550", *targets):
             {"flashinfer-python": "0.2.3"},
             "decod",
         ),
+        (
+            {"sglang": "0.4.6.post1", "flashinfer-python": "0.2.5"},
+            {"sglang": "0.4.6.post2"},
+            "decod",
+        ),
         ({"colabdesign": "1.1.3", "jax": "0.8.0"}, {"jax": "0.7.2"}, "clear_mem"),
         (
             {"jax": "0.6.0", "nvidia-cudnn-cu12": "9.10.0.56", "nvidia-cublas-cu12": "12.9.0.13"},

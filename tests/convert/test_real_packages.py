@@ -168,3 +168,22 @@ def test_cupys_reductions_need_headers_as_late_as_nvrtc(tmp_path, monkeypatch):
         assert cupy_compiles(prefix, "cuda_fp16.h")
         assert cupy_compiles(prefix, "cub/block/block_reduce.cuh") == is_enough
         assert has_headers(prefix) == is_enough
+
+
+def test_tensorflows_operators_are_said_to_lack_symbols_where_they_do_not_load(
+    conda_programs, tmp_path
+):
+    python, site = conda_programs("python=3.11") / "python", tmp_path / "site-packages"
+    install(site, "--python-version", "3.11", "tensorflow-cpu==2.15.1")
+    operators = ("tensorflow-addons==0.20.0", "tensorflow-text==2.14.0")
+    install(site, "--python-version", "3.11", "--no-deps", *operators)
+    loading = "import sys, tensorflow; tensorflow.load_op_library(sys.argv[1])"
+    loads = {}
+    for package, library in (("addons", "_image_ops.so"), ("text", "_normalize_ops.so")):
+        command = [python, "-c", loading, next(site.rglob(library))]
+        result = subprocess.run(command, env={"PYTHONPATH": site}, capture_output=True, text=True)
+        assert result.returncode == 0 or "undefined symbol" in result.stderr
+        loads[f"tensorflow-{package} (tensorflow)"] = result.returncode == 0
+    remarks = {code.name for code in environment.read(site).code if code.aspect == "tensorflow"}
+    assert remarks == {name for name, loaded in loads.items() if not loaded}
+    assert set(loads.values()) == {True, False}

@@ -84,7 +84,7 @@ class Scan:
     damaged: dict[str, str] = field(default_factory=dict)
     """The files that could not be read, and why."""
     plugins: dict[str, Plugin] = field(default_factory=dict)
-    """The libraries that link CUDA's or torch's, of the packages that have no kernels."""
+    """The libraries that link CUDA's or a framework's, of the packages that have no kernels."""
     conflicts: dict[str, str] = field(default_factory=dict)
     """What a package lacks for another cause, by `PACKAGE (CAUSE)`."""
 
@@ -194,7 +194,8 @@ def _link(found: Scan, libraries: linkage.Libraries, directories: Sequence[str])
     """Note why a binary would not load, with `directories` on LD_LIBRARY_PATH."""
     for name, binary in found.binaries.items():
         hidden = libraries.hidden(name, directories) if _OF_NVIDIA.search(name) else ()
-        needed = tuple(dict.fromkeys((*binary.needed, *libraries.preloaded(name))))
+        loaded = libraries.as_loaded(name, binary.needed)
+        needed = tuple(dict.fromkeys((*loaded, *libraries.preloaded(name))))
         gap = libraries.gap(name)
         found.binaries[name] = replace(binary, needed=needed, gap=gap, hidden=tuple(hidden))
 
@@ -210,10 +211,9 @@ def _plugins(
             for each in filter(plugins.LINKED.fullmatch, needed)
             if not any(os.path.isfile(os.path.join(place, each)) for place in places)
         )
-        links_torch = any(each.startswith(("libtorch", "libc10")) for each in needed)
-        if linked or links_torch:
-            gap = libraries.gap(name) if links_torch else None
-            yield name, Plugin(owner.name, linked, links_torch, gap)
+        framework = linkage.extended_framework(name, needed)
+        if linked or framework:
+            yield name, Plugin(owner.name, linked, framework, framework and libraries.gap(name))
 
 
 def _read(elf: Elf, name: str, always: bool) -> Binary | None:

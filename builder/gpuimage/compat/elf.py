@@ -25,7 +25,7 @@ _CHUNK, _OVERLAP = 1 << 20, 512
 _SYMBOL = struct.Struct("<IBxH16x")  # name, binding and type, section
 _VERSION = struct.Struct("<2xHII4x")  # a library's number of versions and its name; a version's
 _DYNAMIC = struct.Struct("<QQ")  # tag, value
-_NEEDED, _RPATH, _RUNPATH = 1, 15, 29
+_NEEDED, _SONAME, _RPATH, _RUNPATH = 1, 14, 15, 29
 _WEAK = 2
 _SEGMENT = struct.Struct("<II48x")  # type, flags
 _STACK, _EXECUTABLE = 0x6474E551, 1
@@ -115,6 +115,12 @@ class Elf:
                 elif tag in (_RPATH, _RUNPATH):
                     directories += self._string(strings, value).split(":")
         return tuple(needed), tuple(directories)
+
+    def soname(self) -> str | None:
+        """Return the name that a library answers to once it is loaded, whatever its file's."""
+        strings = self.section(".dynstr")
+        offsets = [value for tag, value in self._dynamic() if tag == _SONAME]
+        return self._string(strings, offsets[0]) if strings and offsets else None
 
     def has_runpath(self) -> bool:
         """Tell whether the run path is of the kind that LD_LIBRARY_PATH goes before."""

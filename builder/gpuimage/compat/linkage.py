@@ -18,7 +18,8 @@ _T = TypeVar("_T")
 
 # The libraries that are often installed in another version than a binary was built against.
 _SYMBOLS = {
-    "libtorch": re.compile(r"_Z(T[IVS])?NK?(3c10|2at|5torch|6caffe2)|aoti_torch_"),
+    "torch": re.compile(r"_Z(T[IVS])?NK?(3c10|2at|5torch|6caffe2)|aoti_torch_"),
+    "tensorflow": re.compile(r"_Z(T[IVS])?NK?(10tensorflow|3tsl|15stream_executor)"),
     "libnvJitLink": re.compile(r"__nvJitLink"),
     "libnccl": re.compile(r"nccl[A-Z]"),
     "libcudart": re.compile(r"(__)?cuda[A-Z]"),
@@ -29,7 +30,14 @@ _SYMBOLS = {
     "libmkl_core": re.compile(r"iJIT_NotifyEvent$"),  # in 2024.0, not in 2024.1; pytorch#123097
 }
 _ANY_SYMBOL = re.compile("|".join(each.pattern for each in _SYMBOLS.values()))
-_TORCH = re.compile(r"lib(torch|c10)(_(cpu|cuda\w*|python))?\.so")
+# Importing a framework loads all its libraries, so an extension may take a symbol from any.
+_FRAMEWORKS = {
+    "torch": re.compile(r"lib(torch|c10)(_(cpu|cuda\w*|python))?\.so"),
+    "tensorflow": re.compile(r"(libtensorflow_(framework|cc)|_pywrap_tensorflow_internal)\.so.*"),
+}
+_OF_TENSORFLOW = re.compile(r"-packages/tensorflow(_core)?/")
+_TENSORFLOW_CORE = "libtensorflow_framework.so"
+_BUNDLED_BY_TORCH = re.compile(r"-packages/torch/lib/(lib\w+-[0-9a-f]{8}\.so[.\d]*)$")
 _TORCH_HALF = re.compile(r"libtorch_cuda_(cu|cpp)\.so")
 _OF_OTHERS = re.compile(r"ld-linux|libcu|lib(c|m|dl|rt|z|util|pthread|gomp|gcc_s|stdc\+\+)\.")
 _VERSIONED = re.compile(r"(.+\.so)((?:\.\d+)*)")
@@ -64,6 +72,15 @@ def opened(elf: Elf, path: str, needed: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(names))
 
 
+def extended_framework(path: str, needed: Iterable[str]) -> str | None:
+    """Return the framework that a file links, unless it is one of that framework's own."""
+    own = path.rpartition("/")[2]
+    for name, pattern in _FRAMEWORKS.items():
+        if any(map(pattern.fullmatch, needed)):
+            return None if pattern.fullmatch(own) or _OF_TENSORFLOW.search(path) else name
+    return None
+
+
 def sonames(paths: Iterable[str]) -> set[str]:
     """Return every name that these files may answer to."""
     return {each for path in paths if ".so" in path for each in _sonames(path)}
@@ -80,7 +97,12 @@ class Libraries:
     def __init__(self, root: Place, paths: Iterable[str]) -> None:
         self._root = root
         self._copies: dict[str, list[str]] = defaultdict(list)
+        self._loaded_by_torch: dict[str, str] = {}
         for path in paths:
+            if (bundled := _BUNDLED_BY_TORCH.search(path)) and (
+                soname := self._read(path, Elf.soname, None)
+            ):
+                self._loaded_by_torch[soname] = bundled[1]
             if match := _VERSIONED.fullmatch(path.rpartition("/")[2]):
                 for name in {match[1], *_sonames(path)}:
                     self._copies[name].append(path)
@@ -122,6 +144,16 @@ class Libraries:
         """Return the libraries that a file requires, and the directories of its run path."""
         return self._links(path)
 
+    def as_loaded(self, path: str, needed: tuple[str, ...]) -> tuple[str, ...]:
+        """Return the file names of what a file requires.
+
+        torch's wheels bundle libraries under a hashed name and their own SONAME. Importing torch
+        loads them, and they then serve its extensions too.
+        """
+        loaded = tuple(self._loaded_by_torch.get(each, each) for each in needed)
+        is_served = loaded != needed and any(map(_SYMBOLS["torch"].match, self._imports(path)))
+        return loaded if is_served else needed
+
     def versions(self, path: str) -> Mapping[str, Sequence[str]]:
         """Return the symbol versions that a file requires of each library."""
         return self._read(path, Elf.required_versions, dict[str, list[str]]())
@@ -140,6 +172,10 @@ class Libraries:
             for name in filter(_TORCH_HALF.fullmatch, self._needed(path)):
                 if name not in self._copies:
                     return f"a torch that has {name}"
+        if _TENSORFLOW_CORE in self._copies:  # its name has TensorFlow's major version
+            for name in self._needed(path):
+                if name.startswith(_TENSORFLOW_CORE) and name not in self._copies:
+                    return f"a tensorflow that has {name}"
         for library, pattern in _SYMBOLS.items():
             missing = set(filter(pattern.match, self._imports(path)))
             suppliers = self._suppliers(path, library) if missing else []
@@ -147,22 +183,23 @@ class Libraries:
                 missing = missing and missing - self._exports(each)
             if suppliers and missing:
                 symbol = min(missing)[:_LONGEST_SYMBOL]
-                if library == "libtorch":
-                    return f"the release of torch that it was built for (this one lacks {symbol})"
+                if library in _FRAMEWORKS:
+                    release = f"the release of {library} that it was built for"
+                    return f"{release} (this one lacks {symbol})"
                 return f"a {library} that has {symbol}"
         return None
 
     def _suppliers(self, path: str, library: str) -> list[str]:
         """Return the files where a file finds a library's symbols, or none if some are unknown."""
         needed = self._needed(path)
-        is_its = _TORCH.fullmatch if library == "libtorch" else re.compile(rf"{library}\b").match
+        is_its = (_FRAMEWORKS.get(library) or re.compile(rf"{library}\b.*")).fullmatch
         names = list(filter(is_its, needed))
         if not names or not all(each in self._copies for each in names):
             return []
-        if library == "libtorch":
-            if is_its(path.rpartition("/")[2]):
+        if library in _FRAMEWORKS:
+            if extended_framework(path, needed) != library:
                 return []
-            names = list(filter(is_its, self._copies))  # importing torch loads them all
+            names += filter(is_its, self._copies)
         elif not all(each in self._copies or _OF_OTHERS.match(each) for each in needed):
             return []  # a C function of any name may be in a library outside the tree
         elif any(each[:1] == "/" for each in self._links(path)[1]):
@@ -184,7 +221,8 @@ class Libraries:
 
     def _read_links(self, path: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
         none: tuple[str, ...] = ()
-        return self._read(path, Elf.links, (none, none))
+        needed, run_path = self._read(path, Elf.links, (none, none))
+        return self.as_loaded(path, needed), run_path
 
     def _read_imports(self, path: str) -> frozenset[str]:
         return self._symbols(path, defined=False)

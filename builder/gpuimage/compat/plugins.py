@@ -1,4 +1,4 @@
-"""Packages with no kernels of their own, which link CUDA's libraries or torch's."""
+"""Packages with no kernels of their own, which link CUDA's libraries or a framework's."""
 
 import re
 from collections import defaultdict
@@ -21,7 +21,8 @@ class Plugin(NamedTuple):
     package: str
     libraries: tuple[str, ...]
     """CUDA's that it links, but for those that its run path leads to."""
-    links_torch: bool
+    framework: str | None
+    """The framework that it extends."""
     gap: str | None
 
 
@@ -30,7 +31,7 @@ def unmet(
 ) -> Iterator[GpuCode]:
     """Yield a part for each package, other than the `judged`, of which no such file would load.
 
-    One file is enough, since a package may hold a build for each CUDA or torch.
+    One file is enough, since a package may hold a build for each CUDA or framework release.
     """
     present = _present(scanned)
     probing = {row["package"] for row in facts.table("optional") if row["probes"]}
@@ -41,11 +42,11 @@ def unmet(
             packages[name].append(plugin)
     for name, files in packages.items():
         missing = [_missing(each.libraries, present) for each in files if each.libraries]
-        gaps = [each.gap or "" for each in files if each.links_torch]
+        gaps = [(each.framework, each.gap or "") for each in files if each.framework]
         if missing and all(missing):
             yield GpuCode.remark(name, "CUDA", *min(missing, key=len))
-        elif gaps and all(gaps):
-            yield GpuCode.remark(name, "torch", gaps[0])
+        elif gaps and all(gap for _, gap in gaps):
+            yield GpuCode.remark(name, *gaps[0])
 
 
 def unmet_tensorrt(needed: Mapping[str, Iterable[str]]) -> Iterator[GpuCode]:

@@ -41,7 +41,7 @@ def added_to(code: GpuCode, files: Files, installed: Installed) -> GpuCode:
     name, (around, cuda, torch_cuda) = code.name, installed
     hidden = {each for binary in around.values() for each in binary.hidden if name in _OF_WHEELS}
     return code._replace(
-        lacks=_lacks(name, files, cuda, around) or _misfit(name, files, cuda, torch_cuda),
+        lacks=_lacks(name, files, cuda, around) + _misfit(name, files, cuda, torch_cuda),
         floors=tuple(_driver_floors(name, files, cuda)),
         cuda=_deciding(name, files, torch_cuda).code.cuda if name in _FOR_ONE_CUDA else None,
         hidden=tuple(sorted(hidden)),

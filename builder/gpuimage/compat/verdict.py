@@ -298,8 +298,16 @@ def _untried_cuda(needs: Needs, code: GpuCode, capability: str) -> str | None:
 
 
 def _code_finding(needs: Needs, code: GpuCode, capability: str, driver: str | None) -> _Finding:
-    if code.lacks:
-        return "fails", f"{code.name} cannot use a GPU without {', '.join(code.lacks)}"
+    if not code.lacks:
+        return _target_finding(needs, code, capability, driver)
+    reason = f"{code.name} cannot use a GPU without {', '.join(code.lacks)}"
+    outcome, further = _target_finding(needs, code, capability, driver)
+    # Supplying what it lacks would not be enough.
+    is_futile = outcome == "fails" and (code.sm or code.ptx)
+    return "fails", f"{reason}; and {further}" if is_futile else reason
+
+
+def _target_finding(needs: Needs, code: GpuCode, capability: str, driver: str | None) -> _Finding:
     if not code.sm and not code.ptx:
         return "fails", f"{code.name} is a CPU-only build, so it cannot use the GPU"
     for cause, floor in code.floors:

@@ -36,8 +36,14 @@ def at_least(version: str, floor: str) -> bool:
 
 def in_range(version: str, since: str, before: str) -> bool:
     """Order whole versions, so that release `0.7` is before `0.7.2`. A blank sets no bound."""
-    own = numbers(version)
-    return numbers(since) <= own and (not before or own < numbers(before))
+    own = _with_post(version)
+    return _with_post(since) <= own and (not before or own < _with_post(before))
+
+
+@cache
+def _with_post(version: str) -> tuple[tuple[int, ...], int]:
+    post = re.search(r"\.post([0-9]{1,9})", version)
+    return numbers(version), int(post[1]) if post else -1
 
 
 def agree(one: str, other: str) -> bool:

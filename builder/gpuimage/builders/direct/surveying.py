@@ -22,7 +22,7 @@ from gpuimage.image import manifest as manifests
 from gpuimage.image.manifest import Manifest
 from gpuimage.image.parts import Part
 
-_HAS_LIBRARY = re.compile(r"/lib(torch|nvinfer|graphbolt)[^/]*\.so|/tensorrt\.so$")
+_HAS_LIBRARY = re.compile(r"/lib(torch|tensorflow_f|nvinfer|graphbolt)[^/]*\.so|/tensorrt\.so$")
 
 
 class Surveyor:
