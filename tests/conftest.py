@@ -17,7 +17,8 @@ from support.server import Server
 
 pytest_plugins = [
     *("support.isolation", "support.leftovers", "support.progress"),
-    *("support.importing", "support.shipping", "support.slurm", "support.condor"),
+    *("support.importing", "support.locking", "support.shipping"),
+    *("support.slurm", "support.condor"),
 ]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

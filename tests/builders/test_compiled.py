@@ -71,7 +71,11 @@ if "bdist_wheel" in sys.argv:
 MAKEFILE = "libone.a: one.o\n\t%s rcs $@ $<\n\tranlib $@\n"
 
 
-@pytest.mark.parametrize("conda", ["", '"gcc=14", "gxx=14"'], ids=["no compiler", "own compiler"])
+@pytest.mark.parametrize(
+    "conda",
+    ["", pytest.param('"gcc=14", "gxx=14"', marks=pytest.mark.slow)],
+    ids=["no compiler", "own compiler"],
+)
 def test_a_build_has_make_and_ar_and_their_failure_is_shown(equipped, project, conda):
     project(f'local = ["lab"]\nconda = [{conda}]')
     sources = {"setup.py": ARCHIVING + SETUP, "lab/__init__.py": "", "c/fast.c": MODULE}
@@ -94,6 +98,7 @@ OLD_CMAKE = "cmake_minimum_required(VERSION 3.1)\nproject(one C)\nfind_package(Z
 OLD_C = "#define ANSWER 1\nlong one(char* p) { int* q = p; return *q; }\n"
 
 
+@pytest.mark.slow
 def test_an_old_build_has_a_distributions_tools_and_they_find_the_images_libraries(
     equipped, project
 ):
@@ -130,7 +135,11 @@ FOR_THIS_PROCESSOR = """
 """
 
 
-@pytest.mark.parametrize("conda", ["", '"gcc_linux-64", "gxx_linux-64"'], ids=["ours", "activated"])
+@pytest.mark.parametrize(
+    "conda",
+    ["", pytest.param('"gcc_linux-64", "gxx_linux-64"', marks=pytest.mark.slow)],
+    ids=["ours", "activated"],
+)
 def test_a_build_does_not_take_the_login_nodes_processor_for_the_jobs(equipped, project, conda):
     project(f'local = ["lab"]\nconda = [{conda}]')
     setup = SETUP.replace('.c"]', '.c"], extra_compile_args=["-march=native"]')
@@ -208,7 +217,8 @@ def test_a_build_gets_the_cython_that_it_declares(equipped, project):
     assert equipped("run", "--cpu", "python", "-c", "import lab").stdout == "42\n"
 
 
-@pytest.mark.parametrize("python", ["3.7", pytest.param("3.8.5", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("python", ["3.7", "3.8.5"])
 def test_an_extension_compiles_on_an_old_python(equipped, python):
     equipped.write("gpuimage.toml", f'python = "{python}"\npip = ["psutil==5.6.7"]')
     equipped("build")

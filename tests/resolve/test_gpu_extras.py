@@ -51,6 +51,7 @@ def test_condas_numba_gets_it_where_nothing_else_uses_the_cuda(gpuimage):
     assert "nvidia-cuda-nvcc-cu12" in found
 
 
+@pytest.mark.slow
 def test_an_extra_that_does_not_fit_is_a_warning(gpuimage):
     _, said = locked(
         gpuimage, 'frameworks = ["cupy==13.6"]\ncuda = "11.8"\npip = ["openmm==8.2.0"]'
