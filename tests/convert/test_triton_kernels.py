@@ -17,8 +17,9 @@ def env(tmp_path):
     return made
 
 
-def install(env, source):
-    env.pip("fused", "1", {"fused/__init__.py": "", "fused/ops/k.py": source}, requires=["torch"])
+def install(env, source, user="from .ops.k import scale"):
+    files = {"fused/__init__.py": "", "fused/model.py": user, "fused/ops/k.py": source}
+    env.pip("fused", "1", files, requires=["torch"])
 
 
 @pytest.mark.parametrize(
@@ -36,6 +37,24 @@ def install(env, source):
 )
 def test_only_a_kernels_own_use_counts(env, source, is_limit):
     install(env, source)
+    assert features(env) == ["fused (Triton kernels)"] * is_limit
+
+
+@pytest.mark.parametrize(
+    ("user", "is_limit"),
+    [
+        ("import fused.ops.k", True),
+        ("from fused.ops import j, k", True),
+        ("from .ops import (\n    j,\n    k,\n)", True),
+        ("def run():\n    from .k import scale", True),
+        ("from original.ops.k import scale", False),
+        ("from .ops import kind", False),
+        ("from .ops.look import scale", False),
+        ("", False),
+    ],
+)
+def test_a_module_that_nothing_imports_is_passed_over(env, user, is_limit):
+    install(env, KERNEL, user)
     assert features(env) == ["fused (Triton kernels)"] * is_limit
 
 
