@@ -211,7 +211,9 @@ def test_cublas_fits_only_its_own_companion(env, linked, torch, tmp_path, monkey
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
     write(tmp_path, {"libcublasLt.so.12": library()})
     assert limits(env) == {}
-    write(tmp_path, {"libcublasLt.so.12": library() + b"another release"})
+    write(tmp_path, {"libcublasLt.so.12": library() + b"another run path"})
+    assert limits(env) == {}
+    write(tmp_path, {"libcublasLt.so.12": library(data=b"another release")})
     assert "libcublasLt.so.12" in limits(env)["LD_LIBRARY_PATH"]
 
 

@@ -131,9 +131,11 @@ def test_vllm_0_4_on_driver_535():
     assert not said({"vllm": "0.4.2"})
 
 
-def test_triton_3_3_before_ampere():
+def test_triton_before_ampere():
     assert "half-precision products" in said({"triton": "3.3.1"}, card="t4")
-    assert not said({"triton": "3.2.0"}, card="t4")
+    assert "prefix caching" in said({"vllm": "0.8.5", "triton": "3.2.0"}, card="v100")
+    assert not said({"triton": "3.2.0"}, card="v100")
+    assert not said({"vllm": "0.10.2", "triton": "3.4.0"}, card="t4")
 
 
 def test_a_compiler_whose_toolkit_is_the_nodes_is_named():

@@ -8,6 +8,7 @@ from gpuimage.compat.verdict import Gpu, driver_conflict, judge
 from support.images import shipped_lock
 
 EVERY_CARD = ("3.5", "5.0", "6.0", "7.0", "8.0", "9.0", "10.0", "12.0")
+OWN_PTX, CUBLAS_10 = (GpuCode(name, ("7.5",), ("7.5",)) for name in ("xgboost", "cuBLAS"))
 
 
 def stack(cuda, framework=None, cudnn=None, tools=(), **packages):
@@ -16,6 +17,10 @@ def stack(cuda, framework=None, cudnn=None, tools=(), **packages):
     packages = {key.replace("_", "-"): value for key, value in packages.items()}
     code = (GpuCode(name, EVERY_CARD),) if name else ()
     return Needs(cuda, cudnn, code, "x86_64", packages | {name: version}, dict(tools))
+
+
+def jax(version):
+    return stack("12.9", f"jax=={version}")
 
 
 def verdict(needs, card, driver=None):
@@ -214,6 +219,11 @@ OWN_PTXAS = {"triton-ptxas": "11.8"}
         (stack("11.7", cuda_nvcc="11.7.99"), "h100", None, {"nvcc": "sm_90", "cuFFT": "9.0"}),
         (torch("2.7.0", "12.8", triton="3.3.0"), "rtx5090", None, {COMPILE: "3.3.1 does not"}),
         (torch("2.7.1", "12.8", triton="3.3.1"), "rtx5090", None, {}),
+        (torch("2.6.0", "12.4", triton="3.2.0"), "t4", None, {"Triton's matrix products": "map"}),
+        (torch("2.6.0", "12.4", triton="3.2.0"), "v100", None, {}),
+        (jax("0.4.38"), "b200", None, {"JAX in half precision": "aborts"}),
+        (jax("0.5.0"), "rtx5090", None, {"JAX in half precision": "aborts"}),
+        (jax("0.5.1"), "rtx5090", None, {}),
         (torch("2.7.1", "12.8", xformers="0.0.31"), "rtx5090", None, {HALF: "Hopper kernels"}),
         (torch("2.7.1", "12.8", xformers="0.0.31"), "h100", None, {}),
         (torch("2.7.1", "12.6", sglang="0.4.9"), "v100", None, {"sglang": "Turing"}),
@@ -261,6 +271,9 @@ def test_limits(needs, card, driver, expected):
         (stack("12.6", "jax==0.4.33"), "a100", "525.85.12", "runs", "serves"),
         ("jax-cuda12", "a100", "525.85.12", "unknown", "535"),
         (stack("12.9", "jax==0.4.30"), "rtx5090", None, "fails", "sm_90a"),
+        (stack("12.9", "jax==0.4.34"), "rtx5090", None, "unknown", "may abort"),
+        (Needs("10.0", code=(OWN_PTX,)), "a100", "460", "unknown", "none of CUDA's libraries"),
+        (Needs("10.0", code=(OWN_PTX, CUBLAS_10)), "a100", "460", "fails", "up to 7.5"),
         (stack("12.8", "jax==0.6.2"), "b300", None, "fails", "ptxas"),
         (stack("12.4", "jax==0.6.2", "9.1"), "a100", None, "fails", "cuDNN 9.8"),
         (tensorflow("2.20.0"), "rtx5080", None, "fails", "INVALID_PTX"),

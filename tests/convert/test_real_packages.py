@@ -3,14 +3,12 @@
 import ctypes
 import json
 import subprocess
-import sys
 import tempfile
 import venv
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-import uv
 
 from gpuimage.convert import environment
 from gpuimage.fetch import conda
@@ -20,6 +18,7 @@ from gpuimage.spec import recipe_files
 from gpuimage.spec.site import Site
 from support.binaries import assert_agrees_with_cuobjdump
 from support.cli import REPO
+from support.wheels import install
 
 pytestmark = [pytest.mark.real, pytest.mark.slow, pytest.mark.timeout(1800)]
 
@@ -36,11 +35,6 @@ def installed(recipe, *names):
         site = Path(directory, "site-packages")
         install(site, "--no-deps", "--python-version", lock.python, *pins)
         yield site
-
-
-def install(site, *arguments):
-    command = [uv.find_uv_bin(), "pip", "install", "--quiet", "--no-cache", "--target", site]
-    subprocess.run([*command, "--python", sys.executable, *arguments], check=True)
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import pytest
 
 from gpuimage.compat import linker_cache, models
 from gpuimage.compat.verdict import judge
-from gpuimage.convert import environment, foreign, libdevice
+from gpuimage.convert import environment, foreign, jax_ptxas, libdevice
 from gpuimage.image import manifest
 from support.binaries import Environment, fatbin, library, write
 
@@ -126,6 +126,41 @@ def test_one_of_condas_builds_of_jaxlib_crashes(env, build, fails):
     jax(env, "0.4.13", "0.4.13", TWO_BOUNDS)
     write(env.prefix, {f"conda-meta/jaxlib-0.9.0-cuda129_py312hf4a62f4_{build}.json": "{}"})
     assert ("crashes as it loads" in " ".join(verdict(env).reasons)) == fails
+
+
+def ptxas(release):
+    return library(data=f"Cuda compilation tools, release {release}, V".encode(), program=True)
+
+
+@pytest.mark.parametrize(
+    ("version", "place", "release", "card", "driver", "why"),
+    [
+        ("0.4.38", "PATH", "12.1", "a100", "550", "refuses its PTX: put nvidia/cuda_nvcc/bin"),
+        ("0.4.38", "PATH", "12.4", "a100", "550", None),
+        ("0.4.38", "PATH", "11.7", "a100", "550", None),
+        ("0.4.38", "toolkit", "13.0", "v100", "580", "does not know 7.0"),
+        ("0.4.38", "CUDA_ROOT", "12.1", "a100", "550", None),
+        ("0.5.0", "PATH", "13.0", "v100", "580", None),
+        ("0.5.3", "CUDA_ROOT", "12.1", "a100", "550", None),
+        ("0.5.3", "CUDA_ROOT", "12.4", "rtx5090", "580", "does not know 12.0: unset CUDA_ROOT"),
+        ("0.5.3", "CUDA_ROOT", "13.0", "a100", "550", "writes code for driver 580"),
+        ("0.12.2", "CUDA_ROOT", "12.4", "rtx5090", "580", None),
+    ],
+)
+def test_jax_may_prefer_a_modules_ptxas_to_its_own(
+    env, tmp_path, monkeypatch, version, place, release, card, driver, why
+):
+    jax(env, version, version, {})
+    env.pip("jaxlib", version, {"jaxlib/xla.so": built("sm70 sm80 sm120", 128)})
+    env.pip("nvidia-cuda-nvcc-cu12", "12.9.86", {"nvidia/cuda_nvcc/bin/ptxas": ptxas("12.9")})
+    write(env.site, {"nvidia/all/lib/libcudnn.so.9": library()})
+    module = write(tmp_path / "module", {"bin/ptxas": ptxas(release)})
+    monkeypatch.setattr(jax_ptxas, "TOOLKIT", module if place == "toolkit" else tmp_path)
+    monkeypatch.setenv("CUDA_ROOT", str(module) if place == "CUDA_ROOT" else "")
+    monkeypatch.setenv("PATH", str(module / "bin") if place == "PATH" else "")
+    found = verdict(env, card, driver)
+    assert found.outcome == ("unknown" if why else "runs"), found.reasons
+    assert not why or why in found.reasons[0]
 
 
 def test_beside_torch_a_refused_jaxlib_is_a_limit(env):

@@ -4,8 +4,8 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 from gpuimage.compat import facts
@@ -133,7 +133,7 @@ class Libraries:
             if not other or not own or not self._read(path, Elf.has_runpath, False):
                 continue
             if "nvJitLink" not in name:
-                fits = any(_same_size(other, self._root / each) for each in own)
+                fits = any(_is_same_build(Path(other), self._root / each) for each in own)
             else:
                 wanted = filter(_SYMBOLS["libnvJitLink"].match, self._imports(path))
                 fits = self._exports(other).issuperset(wanted)
@@ -255,10 +255,14 @@ def _has_symbols(elf: Elf) -> bool:
     return elf.section(".dynsym") is not None
 
 
-def _same_size(one: str, other: Place) -> bool:
-    with suppress(OSError):
-        return os.path.getsize(one) == other.stat().st_size
-    return False
+def _is_same_build(one: Place, other: Place) -> bool:
+    """Packagers change a library's run path, and with it its size, but not its build ID."""
+    return read_or(one, _identity, None) == read_or(other, _identity, None)
+
+
+def _identity(elf: Elf) -> bytes | int:
+    note = elf.section(".note.gnu.build-id")
+    return elf.read(note) if note else elf.whole.size
 
 
 @cache

@@ -97,7 +97,7 @@ class Needs(NamedTuple):
     that its jax takes. From files: the release of `tensorrt`; as `torch-python`, the Python
     that torch is installed for; as `wheel-nvcc`, the release of nvcc if only wheels have one.
     In an environment, `path-driver` is the version of a forward-compatibility driver that
-    LD_LIBRARY_PATH leads to."""
+    LD_LIBRARY_PATH leads to, and `jax-ptxas` the release of a ptxas that JAX prefers to its own."""
     missing: tuple[str, ...] = ()
     """The CUDA libraries that a framework requires and the environment lacks."""
     cpu_only: tuple[str, ...] = ()

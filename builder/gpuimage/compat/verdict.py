@@ -160,7 +160,7 @@ def _findings(needs: Needs, gpu: Gpu) -> Iterator[_Finding | Limit]:
     if needs.cudnn:
         yield from _support_findings("cuDNN", needs.cudnn, gpu.capability)
     if cuda:
-        yield from _support_findings("CUDA", cuda, gpu.capability)
+        yield from _support_findings("CUDA", cuda, gpu.capability, _shows_libraries(needs))
     yield from _fault_findings(needs, gpu.name, gpu.capability, gpu.driver)
     yield from _code_findings(needs, gpu.capability, gpu.driver)
 
@@ -242,7 +242,15 @@ def _driver_finding(cuda: str, driver: str | None) -> _Finding:
     return "runs", f"{drivers.describe(driver)} serves CUDA {cuda}"
 
 
-def _support_findings(product: str, version: str, capability: str) -> Iterator[_Finding]:
+def _shows_libraries(needs: Needs) -> bool:
+    """Tell CUDA with its libraries from programs that are only seen to have their own kernels."""
+    own = (code.is_program or code.aspect for code in needs.code)
+    return not (needs.code and all(own)) or bool(installed.frameworks(needs))
+
+
+def _support_findings(
+    product: str, version: str, capability: str, has_libraries: bool = True
+) -> Iterator[_Finding]:
     """Hold the card to the range that NVIDIA documents for CUDA or cuDNN."""
     row = facts.row_for(product.lower(), version)
     if "." not in version and "." in (since := row[product.lower()]):
@@ -250,7 +258,11 @@ def _support_findings(product: str, version: str, capability: str) -> Iterator[_
     if not at_least(capability, row["oldest_gpu"]):
         yield "fails", f"{product} {version} needs compute capability {row['oldest_gpu']} or newer"
     elif row["hard_limit"] and not at_least(row["hard_limit"], capability):
-        yield "fails", f"{product} {version} supports up to {row['hard_limit']}"
+        reason = f"{product} {version} supports up to {row['hard_limit']}"
+        if has_libraries:
+            yield "fails", reason
+        else:
+            yield "unknown", f"{reason}, so it works only if it calls none of {product}'s libraries"
     elif row.get("newest_gpu") and major(capability) > major(row["newest_gpu"]):
         yield "jit", f"{product} {version} predates this GPU, so its libraries compile on first use"
 

@@ -18,6 +18,7 @@ from gpuimage.convert import (
     host_compiler,
     imports,
     inventory,
+    jax_ptxas,
     libdevice,
     linkers,
     own_kernels,
@@ -126,7 +127,7 @@ def _read_layout(layout: Layout, name: str) -> Manifest:
         *imports.unmet(modules, packages, scan),
         *triton_kernels.unmet(modules, packages, names, scan),
     )
-    manifest = manifest._replace(code=manifest.code + unmet)
+    manifest = jax_ptxas.noted(manifest._replace(code=manifest.code + unmet), layout)
     return hidden_driver.noted(cupy_headers.noted_in_environment(manifest, layout))
 
 

@@ -1,7 +1,7 @@
 """Find the packages that have torch compile their CUDA sources in the job, and lack a tool.
 
 Those of `compat/data/source_packages.csv` have their own rules for nvcc, which hold for a lock too.
-One that came as another's requirement, such as vLLM's xgrammar, is seldom asked for those kernels.
+One that came as another's requirement is seldom asked for those kernels.
 """
 
 import re
@@ -19,7 +19,8 @@ from gpuimage.convert.search_paths import Layout
 _PACKAGE = re.compile(r".*?-packages/\w+/")
 _LOADS = re.compile(r"cpp_extension(\.| import (\([\w\s,]{0,200}|[\w ,]{0,200}))\bload\b")
 _WITHOUT_TORCH = "flashinfer-python"  # it writes its own commands for nvcc
-_EXEMPT = ("transformers",)  # a few rare models have kernels, and most of those fall back
+# In the first two, a few rare models have kernels. xgrammar uses its Triton kernels instead.
+_EXEMPT = ("transformers", "modelscope", "xgrammar")
 
 
 def unmet(needs: Needs, layout: Layout, names: Sequence[str], scan: Scan) -> Iterator[GpuCode]:

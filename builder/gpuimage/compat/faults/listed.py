@@ -8,6 +8,9 @@ from gpuimage.compat.faults.fault import Fault
 from gpuimage.compat.needs import Needs
 from gpuimage.compat.versions import in_range
 
+# Source: compiling vLLM 0.10.2's prefill and Mamba-2 kernels for 7.0 and 7.5 with 3.2.0 and 3.4.0.
+_TRITON_SERVES_OLD_CARDS = "3.4"
+
 
 def find(
     needs: Needs,
@@ -27,12 +30,14 @@ def find(
         "cublas": installed.version(needs, "nvidia-cublas", "libcublas")
         or (None if has_only_plugins else needs.cuda),
     }
+    triton = installed.version(needs, "triton", "pytorch-triton") or "0"
     words = ["", *model.lower().replace("-", " ").replace("_", " ").split()]
     for row in _by_package("faults"):
         name, effect = row["package"], row["effect"]
         version = special[name] if name in special else installed.version(needs, name)
         if (
             version
+            and (effect != "Triton kernels" or in_range(triton, "", _TRITON_SERVES_OLD_CARDS))
             and row["model"] in words
             and in_range(version, row["since"], row["before"])
             and in_range(capability, row["gpus_from"], row["gpus_below"])

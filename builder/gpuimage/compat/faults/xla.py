@@ -14,6 +14,7 @@ def find(
     if jax := frameworks.get("jax"):
         yield from _jax(needs, jax, capability)
         yield from _jax_build(needs, jax, driver)
+        yield from _other_ptxas(needs, jax, capability, driver)
         yield from _jax_triton(needs, capability)
         yield from _jaxlib(needs, is_alone=len(frameworks) == 1)
     if tensorflow := frameworks.get("tensorflow"):
@@ -76,6 +77,28 @@ def _jax_build(needs: Needs, jax: str, driver: str | None) -> Iterator[Fault]:
     if ptxas and driver and not at_least(jax, "0.4") and not drivers.compiles_ptx(driver, ptxas):
         reason = f"jax {jax} has the driver link code from ptxas {ptxas}, which needs driver"
         yield Fault("jax", f"{reason} {drivers.released_with(ptxas)}", "doubtful")
+
+
+def _other_ptxas(needs: Needs, jax: str, capability: str, driver: str | None) -> Iterator[Fault]:
+    """Each is only a doubt, since the job may load other modules than this shell has."""
+    if not (ptxas := needs.tools.get("jax-ptxas")):
+        return
+    follows_root = at_least(jax, "0.5")
+    if not compiles_for(ptxas, capability):
+        why = f"does not know {capability}"
+    elif driver and not drivers.runs_machine_code(driver, ptxas):
+        why = f"writes code for driver {drivers.oldest_for(ptxas)} or newer"
+    elif not follows_root and not at_least(ptxas, "12.3"):
+        why = "refuses its PTX"
+    else:
+        return
+    place, remedy = (
+        ("CUDA_ROOT", "unset CUDA_ROOT")
+        if follows_root
+        else ("PATH or /usr/local/cuda", "put nvidia/cuda_nvcc/bin first on PATH")
+    )
+    taken = f"jax {jax} takes the ptxas of CUDA {ptxas} from {place}"
+    yield Fault("jax", f"{taken}, and that {why}: {remedy}", "doubtful")
 
 
 def _jax_triton(needs: Needs, capability: str) -> Iterator[Fault]:
