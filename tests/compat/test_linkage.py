@@ -386,6 +386,13 @@ def test_a_driver_floor_survives_a_parts_notes_and_the_manifest(env, linked):
     assert manifest.parse(built.to_json(), "it") == built
 
 
+def test_torchao_for_another_torch_loses_only_its_own_kernels(env, linked, torch):
+    torch()
+    extension = linked(uses=[NEW], needs=["libtorch.so"], cuda=124)
+    env.pip("torchao", "0.9.0", {"torchao/_C.so": extension})
+    assert limits(env)["torchao"].startswith("torchao skips its own kernels without the release")
+
+
 def test_torchao_for_a_later_cuda_does_not_stop_torch(env, linked, torch):
     """Its __init__.py, in 0.18, passes over the libraries that do not load."""
     torch(cuda=118)

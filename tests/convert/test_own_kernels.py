@@ -38,6 +38,12 @@ def test_a_package_is_named_if_it_has_torch_compile_its_sources(env, source, com
     assert features(env) == ["scan (nvcc)"] * compiles
 
 
+@pytest.mark.parametrize("name", ["modelscope", "xgrammar"])
+def test_a_package_whose_jobs_seldom_reach_those_sources_is_not_named(env, name):
+    install(env, name)
+    assert features(env) == []
+
+
 def test_cpp_sources_need_no_nvcc(env):
     env.pip("coder", "1.0", {"coder/__init__.py": LOADS, "coder/coder.cpp": ""})
     assert features(env) == []

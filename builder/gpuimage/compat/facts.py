@@ -37,6 +37,11 @@ def cuda_releases(since: str, before: str | None = None) -> list[str]:
     ]
 
 
+def probing_packages() -> set[str]:
+    """Return the packages that pass over their CUDA plugins if those do not load."""
+    return {row["package"] for row in table("optional") if row["probes"]}
+
+
 def nvcc_users(*kinds: str) -> list[str]:
     """Return the packages that call nvcc in a job: for `torch`'s extensions, or their `own`."""
     return [row["package"] for row in table("source_packages") if row["run_time"] in kinds]

@@ -34,7 +34,7 @@ def unmet(
     One file is enough, since a package may hold a build for each CUDA or framework release.
     """
     present = _present(scanned)
-    probing = {row["package"] for row in facts.table("optional") if row["probes"]}
+    probing = facts.probing_packages()
     packages = defaultdict(list)
     for _, plugin in sorted(plugins.items()):
         name = plugin.package

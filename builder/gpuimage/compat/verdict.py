@@ -312,7 +312,8 @@ def _untried_cuda(needs: Needs, code: GpuCode, capability: str) -> str | None:
 def _code_finding(needs: Needs, code: GpuCode, capability: str, driver: str | None) -> _Finding:
     if not code.lacks:
         return _target_finding(needs, code, capability, driver)
-    reason = f"{code.name} cannot use a GPU without {', '.join(code.lacks)}"
+    loss = "skips its own kernels" if code.name in facts.probing_packages() else "cannot use a GPU"
+    reason = f"{code.name} {loss} without {', '.join(code.lacks)}"
     outcome, further = _target_finding(needs, code, capability, driver)
     # Supplying what it lacks would not be enough.
     is_futile = outcome == "fails" and (code.sm or code.ptx)

@@ -53,7 +53,7 @@ def unmet(
 def _parts(manifest: Manifest, scan: Scan) -> dict[str, dict[str, Binary]]:
     """Return the files with kernels of each package that is not known to be broken."""
     sound = {code.name for code in manifest.code if not code.lacks}
-    sound -= {row["package"] for row in facts.table("optional") if row["probes"]}
+    sound -= facts.probing_packages()
     sound -= grouping.NVIDIA_LIBRARIES.keys()
     found: dict[str, dict[str, Binary]] = defaultdict(dict)
     for path, binary in sorted(scan.binaries.items()):
