@@ -373,3 +373,9 @@ def test_a_script_that_got_past_a_failed_import_was_run_again(line, end, module)
     log += second.replace("line 1", f"line {line}") + end
     assert module in next(each.text for each in findings(log) if each.id == "missing-package")
     assert ("environment-not-loaded" in fatal(log)) == (module == "keras")
+
+
+def test_what_amrex_prints_for_its_stack_is_not_the_job_going_on():
+    log = "amrex::Error::0::the box is odd !!!\nSIGABRT\n" + "addr2line: 'a': No such file\n" * 30
+    (finding,) = causes.explain(scan([log.encode()]), causes.Circumstances()).findings
+    assert (finding.id, finding.severity, finding.line) == ("stopped-itself", "fatal", 1)

@@ -35,8 +35,11 @@ REPORT = re.compile(
     rb"|Error: (Exception|Error) in [\w ]{0,30}([Tt]hread|worker|process)\.?\s*$"
 )
 # What stands below an error and belongs to it, even if a copy has lost its indentation: the stack
-# traces of TensorFlow, Julia and C++.
-_STACK = re.compile(rb"\s|$|\[\d+\] |@ |File \"|(\[\w+\]: ?)?frame #\d|.*wandb:")
+# traces of TensorFlow, Julia and C++, and what AMReX prints while it writes one.
+_STACK = re.compile(
+    rb"\s|$|\[\d+\] |@ |File \"|(\[\w+\]: ?)?frame #\d|.*wandb:"
+    rb"|addr2line: |SIGABRT$|See Backtrace\."
+)
 
 
 def ended_job(traceback: Traceback | None, below: bytes, tail: Window) -> bool:

@@ -16,7 +16,8 @@ _HEADING = (
 # It follows these: LAMMPS, NAMD, AMReX, Fortran's run-time libraries and Rscript.
 _PREFIX = (
     rb"ERROR(?: on proc \d+)?: (?=[^\n]{1,300}\.cpp:\d+\)\s+Last (?:command|input line))"
-    rb"|FATAL ERROR: |amrex::Abort::\d+::[ \"\[]*|forrtl: severe \(\d+\): |Fortran runtime error: "
+    rb"|FATAL ERROR: |amrex::(?:Abort|Error)::\d+::[ \"\[]*"
+    rb"|forrtl: severe \(\d+\): |Fortran runtime error: "
     rb"|Error in [^\n]{1,200}? : \s{0,8}(?=(?:[^\n]*\n){1,4}Execution halted)"
 )
 _REPORT = re.compile(

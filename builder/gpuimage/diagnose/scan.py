@@ -19,7 +19,7 @@ from gpuimage.diagnose import (
 )
 from gpuimage.diagnose.matching import ERROR_WORDS, Matches, counts, index
 from gpuimage.diagnose.progress import progress, went_on
-from gpuimage.diagnose.sections import Window, windows
+from gpuimage.diagnose.sections import MARGIN, Window, windows
 from gpuimage.diagnose.signatures import Phrase, Signature
 from gpuimage.diagnose.tracebacks import REACH
 
@@ -29,6 +29,12 @@ _GOES_ON = re.compile(
     rb"[.,;!-] (?:falling back|retrying|skipping|ignoring|ignored|continuing|proceeding|accepting"
     rb"|(?:starting|training) from scratch|(?:using|will use) [^.]{1,60} instead)\b"
     rb"|failed to import triton kernels|could not load the custom kernel"
+)
+# R prints a warning below a heading. With "In addition:" before that, it belongs to an error.
+_WARNING_OF_R = re.compile(
+    rb"^(?:Warning messages?:\r?\n(?:.*\n(?:(?:  |\d+: ).*\n)*(?:  |\d+: )|(?!Error))"
+    rb"|Warning in .* :\r?\n  ).*\Z",
+    re.MULTILINE,
 )
 
 
@@ -122,6 +128,7 @@ def _note(kind: Signature, is_outlived: bool, window: Window, at: int, matches: 
     traceback = None if is_outlived or not kind.is_fatal else window.traceback(at)
     if kind.is_fatal and not (traceback or kind.mismatch or kind.external):
         is_outlived = is_outlived or _says_it_goes_on(window.around(at).lower())
+        is_outlived = is_outlived or _is_warning_of_r(window, at)
     if is_outlived or (traceback and traceback.is_ignored):
         if kind.id not in matches.first:
             matches.first[kind.id] = window.quote(at)
@@ -138,6 +145,13 @@ def _note(kind: Signature, is_outlived: bool, window: Window, at: int, matches: 
 
 def _says_it_goes_on(line: bytes) -> bool:
     return bool(_GOES_ON.search(line)) and b"cpu" not in line
+
+
+def _is_warning_of_r(window: Window, at: int) -> bool:
+    """`require` only warns of a missing package, but the script may then fail for lack of it."""
+    end = at + len(window.around(at, before=0))
+    is_warning = _WARNING_OF_R.search(window.text, max(0, at - MARGIN), end)
+    return bool(is_warning) and b"could not find function" not in window.text[end : end + MARGIN]
 
 
 def _is_outlived(signature: Signature, phrase: Phrase, line: bytes) -> bool:
