@@ -23,6 +23,20 @@ def test_an_added_wheel_gets_the_release_for_the_locked_torchs_cuda(gpuimage):
     assert versions["onnxruntime-gpu"].startswith("1.26.") and "limit" not in said
 
 
+def test_without_a_framework_volta_gets_its_last_cudnn(gpuimage):
+    lock, versions, said = locked(gpuimage, 'pip = ["onnxruntime-gpu"]', "--gpu", "v100")
+    assert (lock.stack.cudnn, versions["onnxruntime-gpu"][:5]) == ("9.10", "1.26.")
+    assert "the newest cuDNN cannot run on V100" in said
+
+
+@pytest.mark.parametrize("first", ["faster-whisper", "onnxruntime-gpu"])
+def test_a_required_cpu_build_gives_way_to_the_gpu_build(gpuimage, first):
+    second = {"faster-whisper", "onnxruntime-gpu"} - {first}
+    locked(gpuimage, f"pip = {[first]}", *ON_535)
+    versions = locked(gpuimage, f"pip = {[first, *second]}", *ON_535)[1]
+    assert [name for name in versions if "onnxruntime" in name] == ["onnxruntime-gpu"]
+
+
 def test_a_pin_holds_and_the_verdict_names_the_limit(gpuimage):
     recipe = 'frameworks = ["torch==2.10.0"]\npip = ["onnxruntime-gpu==1.27.0"]'
     assert "built for CUDA 13, not 12.8" in locked(gpuimage, recipe, *ON_535)[2]

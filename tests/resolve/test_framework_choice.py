@@ -15,6 +15,11 @@ def test_a_pin_moves_below_a_cap_that_the_framework_requires(gpuimage):
     assert versions(gpuimage)["numpy"] == "1.26.4"
 
 
+def test_two_pins_of_a_framework_are_named(gpuimage):
+    said = lock(gpuimage, 'frameworks = ["torch==2.6"]\npip = ["torch==2.4.1"]', 1)
+    assert "torch is pinned more than once: ==2.4.1 and ==2.6.*" in said
+
+
 def test_old_jax_locks_from_its_own_page(gpuimage, server):
     build = "0.4.13+cuda12.cudnn89"
     server.publish("jax", "0.4.13", requires=[f"jaxlib=={build}", "scipy"], at="/pypi")

@@ -1,5 +1,6 @@
 """`add`, and the edits of `install` and `remove`: change a recipe, without the network."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -64,7 +65,10 @@ def _add(editor: Editor, spec: str, key: str) -> str:
     """Put a package in one list only, and a framework in `frameworks`. Describe the change."""
     name = _NAME_IN_LIST[key](spec)
     if name == "python":
-        raise Error("Python is a layer, not a package", 'set it in the recipe: python = "3.12"')
+        version = (re.findall(r"\d[\d.]*\d", spec) or ["3.12"])[0]
+        raise Error(
+            "Python is a layer, not a package", f'set it in the recipe: python = "{version}"'
+        )
     if layers.claiming(name) and "@" not in spec:
         key, name = "frameworks", projects.framework_name(spec)
     replaced = []

@@ -46,9 +46,9 @@ def with_layers(recipe: Recipe, flags: LayerFlags) -> Recipe:
 
 
 def framework_name(spec: str) -> str:
-    from gpuimage.resolve.request import framework
+    from gpuimage.resolve import framework_specs
 
-    return framework(spec)[0]
+    return framework_specs.parse(spec).layer
 
 
 def _merged(old: Iterable[str], new: Iterable[str], name: Callable[[str], str]) -> tuple[str, ...]:

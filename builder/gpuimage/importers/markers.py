@@ -1,10 +1,9 @@
-"""Evaluate environment markers and Python ranges for an image: CPython on Linux x86-64."""
+"""Read environment markers and ranges of Python versions."""
 
-from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
 
-from packaging.markers import InvalidMarker, Marker, UndefinedComparison
+from packaging.markers import InvalidMarker, Marker
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from gpuimage.compat.versions import series
@@ -12,28 +11,6 @@ from gpuimage.host.errors import Error
 from gpuimage.importers import text
 
 _MAX_RANGE_LENGTH = 500
-_LINUX = {
-    **{"os_name": "posix", "sys_platform": "linux", "platform_system": "Linux"},
-    **{"platform_machine": "x86_64", "platform_release": "5", "platform_version": "5"},
-    **{"implementation_name": "cpython", "platform_python_implementation": "CPython"},
-}
-
-
-def holds(
-    marker: Marker | None, python: str, extras: Collection[str] = (), groups: Collection[str] = ()
-) -> bool:
-    """Return whether a marker holds with these extras and groups. An undefined one does."""
-    full = f"{series(python)}.99"
-    environment: dict[str, str | frozenset[str]] = {
-        **_LINUX,
-        **{"python_version": series(python), "python_full_version": full},
-        **{"implementation_version": full, "dependency_groups": frozenset(groups)},
-        **dict.fromkeys(("extra", "extras"), frozenset(extras)),
-    }
-    try:
-        return marker is None or marker.evaluate(environment)
-    except (UndefinedComparison, KeyError):
-        return True
 
 
 @lru_cache(maxsize=4096)  # a lock file repeats a few long markers many times

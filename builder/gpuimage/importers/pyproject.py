@@ -21,6 +21,7 @@ from gpuimage.importers import (
 )
 from gpuimage.importers.draft import Draft
 from gpuimage.importers.section import Section
+from gpuimage.resolve import platform
 
 
 def read(draft: Draft, path: Path, lines: Sequence[str]) -> None:
@@ -157,7 +158,7 @@ class _Project:
         with source.at_line_of(written := source.get(str, "marker")):
             marker = markers.parse(written)
         extras = [name for kind, name in self._taken if kind == "extra"]
-        return any(markers.holds(marker, python, extras) for python in advice.pythons()) and all(
+        return any(platform.holds(marker, python, extras) for python in advice.pythons()) and all(
             (kind, canonicalize_name(source.get(str, kind))) in self._taken
             for kind in ("extra", "group")
             if kind in source

@@ -18,13 +18,13 @@ from gpuimage.importers import (
     evidence,
     frameworks,
     indexes,
-    markers,
     rules,
     text,
 )
 from gpuimage.importers.draft import Dependency, Draft, intersection, spec_of
 from gpuimage.importers.locks import pins
 from gpuimage.layers import LAYERS
+from gpuimage.resolve import platform
 from gpuimage.resolve.packages import PYPI_NAMES
 from gpuimage.spec.names import VARIABLE, name_from
 from gpuimage.spec.recipe import Recipe
@@ -116,7 +116,7 @@ def _with_one_tensorflow(draft: Draft) -> list[Dependency]:
 
 
 def _holds_on_linux(entry: Dependency) -> bool:
-    return any(markers.holds(entry.marker, python) for python in advice.pythons())
+    return any(platform.holds(entry.marker, python) for python in advice.pythons())
 
 
 def _without_accents(name: str) -> str:
@@ -145,7 +145,8 @@ def _applicable(
             yield entry
             continue
         holds = [
-            markers.holds(entry.marker, each) for each in ([python] if python else advice.pythons())
+            platform.holds(entry.marker, each)
+            for each in ([python] if python else advice.pythons())
         ]
         if frameworks.layer_of(
             entry

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import product
 
 from gpuimage.compat import facts
 from gpuimage.compat.versions import at_least, major, numbers, series
@@ -123,12 +124,13 @@ def wheel_stacks(*, with_libraries: bool) -> Iterator[Stack]:
 
 def toolkit_stacks(pins: Pins) -> Iterator[Stack]:
     """Yield CUDA's libraries from conda-forge, for a recipe that names no framework."""
-    for cuda in facts.cuda_releases("9.2"):
+    cudnns = (pins.cudnn, LAST_CUDNN_FOR_VOLTA) if pins.cudnn == "9" else (pins.cudnn,)
+    for cuda, cudnn in product(facts.cuda_releases("9.2"), cudnns):
         yield Stack(
             cuda=cuda,
-            cudnn=pins.cudnn,
+            cudnn=cudnn,
             supplier="conda",
             pip=("numpy",),
-            conda=conda_packages(cuda, pins.cudnn),
-            libraries=libraries(cuda, pins.cudnn),
+            conda=conda_packages(cuda, cudnn),
+            libraries=libraries(cuda, cudnn),
         )

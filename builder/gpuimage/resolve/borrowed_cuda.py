@@ -29,6 +29,10 @@ def matched(
     for name in sorted(_unserved(*solved).keys() - accepted.keys()):
         if search.target.gpus or solved[0].cuda or before or name.endswith("-gpu"):
             request, solved = _serving(name, search, request, solved)
+            if not solved[0].cuda:  # with one, the verdict names the limit
+                console.warn(
+                    f"{name} has no CUDA to load", "no release has one that suits these GPUs"
+                )
         else:
             console.warn(f"{name} has no CUDA to load", "for the GPU, give --gpu or --cuda")
     return request, solved

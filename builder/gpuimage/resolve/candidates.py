@@ -144,6 +144,8 @@ def _combinations(request: Request, catalog: Catalog, *, bare_cuda: bool = False
 
 
 def _no_build(name: str, wanted: SpecifierSet, catalog: Catalog) -> Error:
+    if len(pins := sorted(str(each) for each in wanted if each.operator == "==")) > 1:
+        return Error(f"{name} is pinned more than once: {' and '.join(pins)}", "keep one pin")
     found = {stack.frameworks[name] for stack in LAYERS[name].stacks(Pins(), catalog)}
     known = sorted(found, key=versions.numbers)
     newest = {versions.series(version): version for version in known}

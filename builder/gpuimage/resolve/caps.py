@@ -11,6 +11,7 @@ from gpuimage.compat.versions import numbers, series
 from gpuimage.fetch.index import Index
 from gpuimage.host.errors import Conflict, Error
 from gpuimage.layers import LAYERS, nvidia
+from gpuimage.resolve import cpu_twins
 from gpuimage.resolve.request import Request, pip_name
 from gpuimage.spec.lock import Package, Stack
 
@@ -140,19 +141,24 @@ def for_twins(request: Request, found: Sequence[Package]) -> list[str]:
 
 
 def has_both_builds(found: Iterable[Package]) -> bool:
-    """Tell whether a framework's wheel is here beside the CPU build that would overwrite it."""
+    """Tell whether a wheel is here beside the CPU build that would overwrite it."""
     names = {each.name for each in found}
-    return any({name, layer.cpu_package} <= names for name, layer in LAYERS.items())
+    frameworks = ({name, layer.cpu_package} <= names for name, layer in LAYERS.items())
+    return any(frameworks) or bool(cpu_twins.displaced(names))
 
 
-def without_gpu_twins(request: Request, found: Sequence[Package]) -> tuple[Package, ...]:
-    """Leave out a framework that is only required, if the recipe lists its CPU build."""
+def with_one_build(request: Request, found: Sequence[Package]) -> tuple[Package, ...]:
+    """Of two builds with the same files, leave out one that is only required.
+
+    That is a framework whose CPU build the recipe lists, or another package's CPU build.
+    """
     versions = {each.name: each.version for each in found}
     served = {
         (name, versions.get(layer.cpu_package or ""))
         for name, layer in LAYERS.items()
         if layer.cpu_package in request.names and name not in request.frameworks
     }
+    served |= {(n, versions[n]) for n in cpu_twins.displaced(versions).difference(request.names)}
     return tuple(each for each in found if (each.name, each.version) not in served)
 
 

@@ -46,7 +46,7 @@ class PipSolver:
         if lacking := tuple(map(Requirement, misfits.forgotten(versions))):
             request = replace(self.request, pip=self.request.pip + lacking)
             return replace(self, request=request, only=self.only and self.only + lacking).solve()
-        return caps.without_gpu_twins(self.request, found)
+        return caps.with_one_build(self.request, found)
 
     def _wishes(self, found: Sequence[Package], versions: Mapping[str, str]) -> Iterator[list[str]]:
         """Yield the bounds that give way to a conflict, in groups that stand or fall together."""

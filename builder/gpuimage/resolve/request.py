@@ -8,20 +8,24 @@ from pathlib import Path
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from gpuimage import layers
 from gpuimage.compat import facts
 from gpuimage.fetch import conda
-from gpuimage.host.errors import Error, choices
+from gpuimage.host.errors import Error
 from gpuimage.host.secrets import redact
+from gpuimage.layers import torch
 from gpuimage.layers.base import Layer, Pins
+from gpuimage.resolve import cpu_twins, framework_specs, platform
+from gpuimage.resolve.framework_specs import FrameworkSpec
 from gpuimage.resolve.pylock import LocalPackage
 from gpuimage.spec.recipe import NETRC_HINT, Recipe, has_credentials
 
 _NAMES_CUDA = re.compile(r"(?!nvidia-cutlass).*-cu1\d")  # CUTLASS comes for several at once
 _EXTRA_FOR_CUDA = re.compile(r"cu(da)?1\d")
+_PYTHONS = tuple(f"3.{minor}" for minor in range(6, 20))
 _MAX_ADDED = 10
 
 
@@ -83,19 +87,7 @@ class Request:
 
 def parse_recipe(recipe: Recipe, directory: Path, digests: Mapping[str, str]) -> Request:
     """Parse a recipe. A framework among its packages becomes a layer, to avoid a CPU build."""
-    named = [framework(text) for text in recipe.frameworks]
-    pip, others = [], []
-    for each in map(requirement, recipe.pip):
-        layer = layers.claiming(canonicalize_name(each.name))
-        if layer and not each.url and layer.name not in recipe.cpu_only:
-            named.append(framework(f"{each.name}{each.specifier}"))
-        else:
-            pip.append(each)
-    for spec in recipe.conda:
-        if layers.claiming(name := conda.name_of(spec)):
-            named.append(framework(name + _as_specifiers(spec)))
-        else:
-            others.append(spec)
+    named, pip, others = _sorted_out(recipe)
     frameworks: dict[str, SpecifierSet] = {}
     for name, wanted, _ in named:
         frameworks[name] = frameworks.get(name, SpecifierSet()) & wanted
@@ -108,9 +100,10 @@ def parse_recipe(recipe: Recipe, directory: Path, digests: Mapping[str, str]) ->
         pip = [_without_cuda(each, layers.LAYERS[name]) for each in pip]
     # Both builds of a framework would install the same files.
     doubles = {layers.LAYERS[name].cpu_package for name in frameworks}
-    pip = [each for each in pip if canonicalize_name(each.name) not in doubles]
     others = [spec for spec in others if conda.name_of(spec) not in doubles]
-    cuda = recipe.cuda or next((cuda for _, _, cuda in named if cuda), None)
+    doubles |= cpu_twins.displaced([canonicalize_name(r.name) for r in pip if not r.marker])
+    pip = [each for each in pip if canonicalize_name(each.name) not in doubles]
+    cuda = recipe.cuda or max((cuda for _, _, cuda in named if cuda), key=len, default=None)
     local = tuple(
         LocalPackage(kind, path, (directory / path).resolve(), digests[path])
         for kind in ("local", "editable")
@@ -126,15 +119,31 @@ def parse_recipe(recipe: Recipe, directory: Path, digests: Mapping[str, str]) ->
     return replace(request, find_links=recipe.find_links, cpu_only=recipe.cpu_only)
 
 
-def _as_specifiers(spec: str) -> str:
-    """Return the versions of a conda spec as pip writes them. A layer chooses the build."""
-    versions = str(conda.parse_spec(spec).version or "*")
-    if "|" in versions:
-        raise Error(
-            f"'{spec}' offers alternatives, which a framework's version cannot have",
-            f"write one range, like {conda.name_of(spec)}>=2.1,<2.3",
-        )
-    return ",".join("==" * each[0].isdigit() + each for each in versions.split(",") if each != "*")
+def _sorted_out(recipe: Recipe) -> tuple[list[FrameworkSpec], list[Requirement], list[str]]:
+    """Return the frameworks from all three lists, and the other packages of pip and of conda."""
+    named = list(map(framework_specs.parse, recipe.frameworks))
+    pythons = [recipe.python] if recipe.python else _PYTHONS
+    pip, others = [], []
+    for each in map(requirement, recipe.pip):
+        layer = layers.claiming(canonicalize_name(each.name))
+        if not layer or each.url or layer.name in recipe.cpu_only:
+            pip.append(_unlabelled(each))
+        elif any(platform.holds(each.marker, python) for python in pythons):
+            named.append(framework_specs.of_pip(each))
+            pip += framework_specs.further_extras(each)
+    for spec in recipe.conda:
+        if found := framework_specs.of_conda(spec):
+            named.append(found)
+        else:
+            others.append(spec)
+    return named, pip, others
+
+
+def _unlabelled(wanted: Requirement) -> Requirement:
+    """Drop the `+cu124` of torchvision and the like: they follow torch, and PyPI's have none."""
+    if wanted.url or canonicalize_name(wanted.name) not in torch.COMPANIONS:
+        return wanted
+    return Requirement(re.sub(r"\+cu\d+", "", str(wanted)))
 
 
 def _without_cuda(wanted: Requirement, layer: Layer) -> Requirement:
@@ -165,21 +174,6 @@ def _appended(recipe: Recipe, key: str, digest: str) -> Sequence[str]:
         if replace(recipe, **{key: listed[:-count]}).digest == digest:
             return tuple(listed[-count:])
     return ()
-
-
-def framework(text: str) -> tuple[str, SpecifierSet, str | None]:
-    """Return a layer's name, its versions, and the CUDA of a `+cu118`. `==2.3` is a series."""
-    match = re.fullmatch(r"([\w.-]*)\s*(?:\[[^\]]*\])?\s*(.*?)(?:\+cu(\d+)(\d))?", text, re.DOTALL)
-    name, versions = (match[1], match[2]) if match else (text, "")
-    layer = layers.LAYERS.get(name.lower()) or layers.claiming(canonicalize_name(name))
-    if layer is None:
-        raise Error(f"unknown framework '{name or text}'", choices(name, layers.LAYERS))
-    if pinned := re.fullmatch(r"={0,2}\s*(\d+(\.\d+)?)(\.\*)?|=?\s*(\d[\w.*]*)", versions):
-        versions = f"=={pinned[1]}.*" if pinned[1] else f"=={pinned[4]}"
-    try:
-        return layer.name, SpecifierSet(versions), match and match[3] and f"{match[3]}.{match[4]}"
-    except InvalidSpecifier:
-        raise Error(f"'{text}' has no valid version", f"write it like {name}==2.3") from None
 
 
 @cache

@@ -78,7 +78,9 @@ def explain_choice(
     remaining = {limit.feature for _, limit in target.limits(chosen)}
     avoided = [pair for pair in target.limits(newest) if pair[1].feature not in remaining]
     if verdict and is_other:
-        yield f"nothing newer, because {verdict.sentence(str(newest))}"
+        differs_in_cudnn = str(newest) == str(chosen) and newest.cudnn != chosen.cudnn
+        subject = "the newest cuDNN" if differs_in_cudnn else str(newest)
+        yield f"nothing newer, because {verdict.sentence(subject)}"
         # Another fault may rule out the releases in between.
         newer = takewhile(lambda stack: stack.frameworks != chosen.frameworks, stacks)
         for stack in list(newer)[-1:]:

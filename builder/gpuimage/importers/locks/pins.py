@@ -15,7 +15,7 @@ from gpuimage.host.errors import Error
 from gpuimage.importers import advice, indexes, markers, pip_files, text
 from gpuimage.importers.draft import Draft, LockFile, Pin, Rank
 from gpuimage.importers.section import Section
-from gpuimage.resolve import wheel_tags
+from gpuimage.resolve import platform, wheel_tags
 from gpuimage.spec.document import read_text
 
 REWRITE_HINT = "write the file again with its own tool"
@@ -173,4 +173,4 @@ def holds(section: Section, written: str, python: str, *selected: set[str]) -> b
 
 @lru_cache(maxsize=50_000)
 def _holds(written: str, python: str, *selected: frozenset[str]) -> bool:
-    return markers.holds(markers.parse(written), python, *selected)
+    return platform.holds(markers.parse(written), python, *selected)

@@ -17,6 +17,7 @@ from gpuimage.importers import markers, poetry_syntax, pyproject, selection, tex
 from gpuimage.importers.draft import Dependency, Draft, LockFile, Pin
 from gpuimage.importers.locks import pins
 from gpuimage.importers.section import Section
+from gpuimage.resolve import platform
 
 
 def read(draft: Draft, path: Path, lines: Sequence[str]) -> None:
@@ -67,7 +68,7 @@ class _PoetryGraph:
     def pins(self, python: str) -> list[Pin]:
         found: dict[str, tuple[Section, Pin]] = {}
         visited = set()
-        pending = [e for e in self.roots if markers.holds(markers.parse(e.marker), python)]
+        pending = [e for e in self.roots if platform.holds(markers.parse(e.marker), python)]
         for edge in pending:  # it grows, so that the project's own constraints come first
             if edge.name not in self.by_name:
                 continue  # older Poetry leaves out pip, setuptools and wheel
