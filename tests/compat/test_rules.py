@@ -271,6 +271,8 @@ def test_limits(needs, card, driver, expected):
         (stack("12.6", "jax==0.4.33"), "a100", "525.85.12", "runs", "serves"),
         ("jax-cuda12", "a100", "525.85.12", "unknown", "535"),
         (stack("12.9", "jax==0.4.30"), "rtx5090", None, "fails", "sm_90a"),
+        (stack(None, xgboost="3.5", nvidia_nccl_cu13="2.29"), "v100", None, "unknown", "CUDA 13"),
+        (stack(None, tensorrt_cu13="10.16"), "a100", "535", "unknown", "needs driver 580"),
         (stack("12.9", "jax==0.4.34"), "rtx5090", None, "unknown", "may abort"),
         (Needs("10.0", code=(OWN_PTX,)), "a100", "460", "unknown", "none of CUDA's libraries"),
         (Needs("10.0", code=(OWN_PTX, CUBLAS_10)), "a100", "460", "fails", "up to 7.5"),

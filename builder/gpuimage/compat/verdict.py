@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from gpuimage.compat import drivers, facts, faults, forward, installed
+from gpuimage.compat import drivers, facts, faults, forward, installed, wheels
 from gpuimage.compat.needs import (
     CPU_BUILD,
     ELEMENT_WISE,
@@ -148,7 +148,7 @@ def _findings(needs: Needs, gpu: Gpu) -> Iterator[_Finding | Limit]:
     # OpenMM, for one, has no GPU code of its own and no CUDA runtime, only NVRTC.
     cuda = needs.cuda or installed.tool(needs, "nvrtc")
     if cuda is None and not needs.code:
-        yield _without_cuda(needs)
+        yield _without_cuda(needs, gpu)
         return
     if cuda:
         yield _driver_finding(cuda, gpu.driver)
@@ -165,7 +165,11 @@ def _findings(needs: Needs, gpu: Gpu) -> Iterator[_Finding | Limit]:
     yield from _code_findings(needs, gpu.capability, gpu.driver)
 
 
-def _without_cuda(needs: Needs) -> _Finding:
+def _without_cuda(needs: Needs, gpu: Gpu) -> _Finding:
+    # A lock of XGBoost or TensorRT shows its CUDA only in the names of their wheels.
+    if gpu.capability:
+        for _, reason in wheels.misfits_by_name(needs.packages, gpu.capability, gpu.driver):
+            return "unknown", reason
     for name in filter(needs.packages.__contains__, ("numba-cuda", "pycuda")):
         toolkit = "the node's CUDA toolkit, which must exist, know the card and suit the driver"
         return "unknown", f"{name} compiles its kernels with {toolkit}"

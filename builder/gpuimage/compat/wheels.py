@@ -1,6 +1,6 @@
 """Judge a wheel whose binaries were not read, as in a lock, by the CUDA that it is built for."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 
 from gpuimage.compat import drivers, facts
 from gpuimage.compat.needs import Needs
@@ -13,16 +13,24 @@ _ENDINGS = tuple(_SUFFIXES)
 def misfits(needs: Needs, capability: str, driver: str | None) -> Iterator[tuple[str, str]]:
     """Yield each package that cannot use this GPU, and why."""
     read = {code.name for code in needs.code}
-    for name in needs.packages:
-        if name.endswith(_ENDINGS) and name not in read and not name.startswith("nvidia-"):
-            stem, _, ending = name.rpartition("-")
-            cuda = _SUFFIXES[f"-{ending}"]
-            # Some projects install a build for each CUDA, and choose as they run.
-            earlier = f"{stem}-{ending.replace(cuda[:2], str(major(cuda) - 1))}"
-            if earlier not in needs.packages and (why := _beyond(cuda, capability, driver)):
-                yield name, f"{name} is built for CUDA {major(cuda)}, which needs {why}"
+    for name, reason in misfits_by_name(needs.packages, capability, driver):
+        if name not in read and not name.startswith("nvidia-"):
+            yield name, reason
     if needs.cuda:
         yield from _listed(needs, needs.cuda, read, capability, driver)
+
+
+def misfits_by_name(
+    packages: Collection[str], capability: str, driver: str | None
+) -> Iterator[tuple[str, str]]:
+    """Yield each package whose name tells a CUDA that does not serve this GPU, and why."""
+    for name in (each for each in packages if each.endswith(_ENDINGS)):
+        stem, _, ending = name.rpartition("-")
+        cuda = _SUFFIXES[f"-{ending}"]
+        # Some projects install a build for each CUDA, and choose as they run.
+        earlier = f"{stem}-{ending.replace(cuda[:2], str(major(cuda) - 1))}"
+        if earlier not in packages and (why := _beyond(cuda, capability, driver)):
+            yield name, f"{name} is built for CUDA {major(cuda)}, which needs {why}"
 
 
 def rows_for(versions: Mapping[str, str]) -> Iterator[facts.Row]:
