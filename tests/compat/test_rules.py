@@ -275,6 +275,7 @@ def test_limits(needs, card, driver, expected):
         (stack(None, tensorrt_cu13="10.16"), "a100", "535", "unknown", "needs driver 580"),
         (stack("12.9", "jax==0.4.34"), "rtx5090", None, "unknown", "may abort"),
         (Needs("10.0", code=(OWN_PTX,)), "a100", "460", "unknown", "none of CUDA's libraries"),
+        (stack("10.0", "xgboost==1.3", cudatoolkit="10.0.130"), "a100", "460", "fails", "to 7.5"),
         (Needs("10.0", code=(OWN_PTX, CUBLAS_10)), "a100", "460", "fails", "up to 7.5"),
         (stack("12.8", "jax==0.6.2"), "b300", None, "fails", "ptxas"),
         (stack("12.4", "jax==0.6.2", "9.1"), "a100", None, "fails", "cuDNN 9.8"),

@@ -249,7 +249,8 @@ def _driver_finding(cuda: str, driver: str | None) -> _Finding:
 def _shows_libraries(needs: Needs) -> bool:
     """Tell CUDA with its libraries from programs that are only seen to have their own kernels."""
     own = (code.is_program or code.aspect for code in needs.code)
-    return not (needs.code and all(own)) or bool(installed.frameworks(needs))
+    has_toolkit = "cudatoolkit" in needs.packages  # a lock does not list its libraries' code
+    return not (needs.code and all(own)) or has_toolkit or bool(installed.frameworks(needs))
 
 
 def _support_findings(

@@ -15,8 +15,8 @@ if grep -qw avx2 /proc/cpuinfo; then
     export PATH="$scratch/bin:$PATH"
     # nvcc would take the compiler beside it.
     export NVCC_PREPEND_FLAGS="${NVCC_PREPEND_FLAGS--ccbin=$scratch/bin/g++}"
-    # conda's activation scripts name them by their paths.
-    [ -z "${CC-}" ] || CC=${CC#/opt/env/bin/}
-    [ -z "${CXX-}" ] || CXX=${CXX#/opt/env/bin/}
-    [ -z "${FC-}" ] || FC=${FC#/opt/env/bin/}
+    # conda's activation scripts name them, and a build puts /opt/env/bin first on PATH again.
+    [ -z "${CC-}" ] || [ ! -f "$scratch/bin/${CC#/opt/env/bin/}" ] || CC=$scratch/bin/${CC##*/}
+    [ -z "${CXX-}" ] || [ ! -f "$scratch/bin/${CXX#/opt/env/bin/}" ] || CXX=$scratch/bin/${CXX##*/}
+    [ -z "${FC-}" ] || [ ! -f "$scratch/bin/${FC#/opt/env/bin/}" ] || FC=$scratch/bin/${FC##*/}
 fi
