@@ -37,7 +37,7 @@ _FRAMEWORKS = {
 }
 _OF_TENSORFLOW = re.compile(r"-packages/tensorflow(_core)?/")
 _TENSORFLOW_CORE = "libtensorflow_framework.so"
-_BUNDLED_BY_TORCH = re.compile(r"-packages/torch/lib/(lib\w+-[0-9a-f]{8}\.so[.\d]*)$")
+_BUNDLED_BY_TORCH = re.compile(r"-packages/torch/lib/lib\w+-[0-9a-f]{8}\.so[.\d]*$")
 _TORCH_HALF = re.compile(r"libtorch_cuda_(cu|cpp)\.so")
 _OF_OTHERS = re.compile(r"ld-linux|libcu|lib(c|m|dl|rt|z|util|pthread|gomp|gcc_s|stdc\+\+)\.")
 _VERSIONED = re.compile(r"(.+\.so)((?:\.\d+)*)")
@@ -99,13 +99,11 @@ class Libraries:
         self._copies: dict[str, list[str]] = defaultdict(list)
         self._loaded_by_torch: dict[str, str] = {}
         for path in paths:
-            if (bundled := _BUNDLED_BY_TORCH.search(path)) and (
-                soname := self._read(path, Elf.soname, None)
-            ):
-                self._loaded_by_torch[soname] = bundled[1]
             if match := _VERSIONED.fullmatch(path.rpartition("/")[2]):
                 for name in {match[1], *_sonames(path)}:
                     self._copies[name].append(path)
+                if _BUNDLED_BY_TORCH.search(path) and (own := self._read(path, Elf.soname, None)):
+                    self._loaded_by_torch[own] = match[0]
         self._links = cache(self._read_links)
         self._imports = cache(self._read_imports)
         self._exports = cache(self._read_exports)

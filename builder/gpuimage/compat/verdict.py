@@ -158,9 +158,9 @@ def _findings(needs: Needs, gpu: Gpu) -> Iterator[_Finding | Limit]:
         yield "unknown", f"'{gpu.name}' does not settle the model (gpuimage site detect --probe)"
         return
     if needs.cudnn:
-        yield from _support_findings("cuDNN", needs.cudnn, gpu.capability)
+        yield from _support_findings(needs, "cuDNN", needs.cudnn, gpu.capability)
     if cuda:
-        yield from _support_findings("CUDA", cuda, gpu.capability, _shows_libraries(needs))
+        yield from _support_findings(needs, "CUDA", cuda, gpu.capability)
     yield from _fault_findings(needs, gpu.name, gpu.capability, gpu.driver)
     yield from _code_findings(needs, gpu.capability, gpu.driver)
 
@@ -254,7 +254,7 @@ def _shows_libraries(needs: Needs) -> bool:
 
 
 def _support_findings(
-    product: str, version: str, capability: str, has_libraries: bool = True
+    needs: Needs, product: str, version: str, capability: str
 ) -> Iterator[_Finding]:
     """Hold the card to the range that NVIDIA documents for CUDA or cuDNN."""
     row = facts.row_for(product.lower(), version)
@@ -264,7 +264,7 @@ def _support_findings(
         yield "fails", f"{product} {version} needs compute capability {row['oldest_gpu']} or newer"
     elif row["hard_limit"] and not at_least(row["hard_limit"], capability):
         reason = f"{product} {version} supports up to {row['hard_limit']}"
-        if has_libraries:
+        if product == "cuDNN" or _shows_libraries(needs):
             yield "fails", reason
         else:
             yield "unknown", f"{reason}, so it works only if it calls none of {product}'s libraries"

@@ -341,10 +341,10 @@ class PackageSolver:
     def _require_own_frameworks(self, installed: Sequence[Package]) -> None:
         """Raise if conda brought in a framework as a dependency, since that is a CPU build."""
         asked = {layers.claiming(conda.name_of(spec)) for spec in self.stack.conda}
-        listed = textwrap.shorten(", ".join(map(conda.name_of, self.request.conda)), 120)
         for package in installed:
             layer = layers.claiming(package.name)
             if layer and layer not in asked and layer.name in self.stack.frameworks:
+                listed = textwrap.shorten(", ".join(map(conda.name_of, self.request.conda)), 120)
                 raise WantsCondaBuild(
                     f"a conda package depends on {package.name}, whose CPU build it would bring in",
                     f"list that package under `pip` instead; `conda` has {listed}",
