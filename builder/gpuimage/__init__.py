@@ -3,7 +3,7 @@
 The names in `__all__` are the Python API, which docs/python.md describes. All else is private.
 """
 
-__version__ = "0.14.0"
+__version__ = "0.15.0"
 __all__ = [
     "Error",
     "build",

@@ -137,8 +137,12 @@ FOR_THIS_PROCESSOR = """
 
 @pytest.mark.parametrize(
     "conda",
-    ["", pytest.param('"gcc_linux-64", "gxx_linux-64"', marks=pytest.mark.slow)],
-    ids=["ours", "activated"],
+    [
+        "",
+        pytest.param('"gcc=14", "gxx=14"', marks=pytest.mark.slow),
+        pytest.param('"gcc_linux-64", "gxx_linux-64"', marks=pytest.mark.slow),
+    ],
+    ids=["ours", "own", "activated"],
 )
 def test_a_build_does_not_take_the_login_nodes_processor_for_the_jobs(equipped, project, conda):
     project(f'local = ["lab"]\nconda = [{conda}]')
@@ -148,6 +152,19 @@ def test_a_build_does_not_take_the_login_nodes_processor_for_the_jobs(equipped, 
         equipped.write(f"lab/{name}", text)
     equipped("build")
     assert equipped("run", "--cpu", "python", "-c", "import lab.fast").stderr == ""
+
+
+@pytest.mark.slow
+def test_an_extension_is_recompiled_when_a_conda_library_changes(equipped, project):
+    setup = SETUP.replace('.c"]', '.c"], include_dirs=["/opt/env/include"]')
+    header = "#include <libdeflate.h>\n#define ANSWER LIBDEFLATE_VERSION_MINOR"
+    sources = {"setup.py": setup, "lab/__init__.py": "", "c/fast.c": MODULE, "c/answer.h": header}
+    for name, text in sources.items():
+        equipped.write(f"lab/{name}", text)
+    for minor in (20, 22):
+        project(f'local = ["lab"]\nconda = ["libdeflate=1.{minor}"]')
+        equipped("build")
+        assert equipped("run", "--cpu", "python", "-c", JOB).stdout == f"{minor} None\n"
 
 
 IN_FORTRAN = {

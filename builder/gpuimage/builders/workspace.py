@@ -26,7 +26,7 @@ WORK = "/work"
 RootFactory = Callable[[], Root]
 """Returns a root to run in. That is slow, so it is called only when a part has to be made."""
 
-_PARTS_VERSION = 11  # raise it when the same packages would give other files or other notes
+_PARTS_VERSION = 12  # raise it when the same packages would give other files or other notes
 _THREAD_LIMITS = (
     *("GOMAXPROCS", "MAX_JOBS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"),
     *("TOKIO_WORKER_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"),

@@ -24,6 +24,7 @@ install() {
 if [[ $1 != wheel:* ]]; then # wheels and sources never share a call
     scratch=/work/compilers
     . "$repairs/compilers.sh"
+    export GPUIMAGE_COMPILERS=$scratch/bin # for sitecustomize.py
 fi
 
 for item; do

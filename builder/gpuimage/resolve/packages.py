@@ -387,6 +387,5 @@ def python_packages(installed: Sequence[Package]) -> dict[str, str]:
     return {
         PYPI_NAMES.get(package.name, canonicalize_name(package.name)): package.version
         for package in installed
-        if re.search(r"(?<![a-z])py(\d|h|_)", package.build)
-        and re.fullmatch(r"[0-9.]+((a|b|rc|post)[0-9]+)?", package.version)
+        if package.is_for_python and re.fullmatch(r"[0-9.]+((a|b|rc|post)[0-9]+)?", package.version)
     }

@@ -51,6 +51,11 @@ class Package:
         """Return a conda package's build string."""
         return self.file.removesuffix(".conda").removesuffix(".tar.bz2").rpartition("-")[2]
 
+    @property
+    def is_for_python(self) -> bool:
+        """Tell whether a conda package is a Python package, as its build string shows."""
+        return re.search(r"(?<![a-z])py(\d|h|_)", self.build) is not None
+
 
 @dataclass(frozen=True)
 class SourceBuild:

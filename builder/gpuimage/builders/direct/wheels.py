@@ -50,8 +50,18 @@ def _slot(workspace: Workspace, lock: Lock, package: Package, env: Mapping[str, 
     if build := lock.source_build(package.name):
         numpy = [each.version for each in lock.conda + lock.pip if each.name == "numpy"]
         tools = [each.sha256 for each in lock.toolchain + build.tools]
-        inputs += [lock.stack.supplier, numpy, tools]
+        inputs += [lock.stack.supplier, numpy, tools, _compiled_against(lock, build)]
     return workspace.slot(package.name, *inputs)
+
+
+def _compiled_against(lock: Lock, build: SourceBuild) -> list[str | None]:
+    """Return the hashes of the conda libraries and compilers whose change repeats a build.
+
+    GPU code and torch's headers can take hours, so for those only the recipe's own packages count.
+    """
+    is_long = build.gpu_code or build.framework
+    libraries = (each for each in lock.conda if not each.is_for_python)
+    return [each.sha256 for each in libraries if each.name in lock.requested or not is_long]
 
 
 def cached(workspace: Workspace, slots: Mapping[Package, Path]) -> dict[Package, Part]:

@@ -110,6 +110,10 @@ def show_targets_as_gpus() -> None:
     )
 
 
+# uv has put /opt/env/bin first, where the image's own gcc hides the wrappers of compilers.sh.
+if "GPUIMAGE_COMPILERS" in os.environ:
+    os.environ["PATH"] = os.environ["GPUIMAGE_COMPILERS"] + os.pathsep + os.environ["PATH"]
+
 if os.path.isfile("setup.py"):
     with open("setup.py", encoding="latin-1") as file:
         text = file.read()
