@@ -83,3 +83,22 @@ urllib.request.urlretrieve("{server.url}/words", cache / "corpus/words")
 def test_a_failing_warm_up_shows_its_output(equipped, project):
     project('pip = ["six"]\nwarmup = "echo no such corpus; false"')
     assert "the warm-up failed:\n  no such corpus" in equipped("build", status=1).stderr
+
+
+def test_a_warm_up_runs_again_when_its_script_changes(equipped, project):
+    project('warmup = "bash warm.sh"')
+    equipped.write("warm.sh", "python fetch.py > ~/.cache/word")
+    show = ("run", "--cpu", "sh", "-c", 'cat "$XDG_CACHE_HOME/word"')
+    equipped.write("fetch.py", "print('old')")
+    equipped("build")
+    equipped.write("fetch.py", "print('new')")
+    assert "fetch.py has changed since it went into project" in equipped(*show).stderr
+    equipped("build")
+    assert equipped(*show).stdout == "new\n"
+
+
+def test_a_warm_up_cannot_leave_the_token_in_the_image(equipped, project):
+    project('warmup = "env > ~/.cache/debug.log"')
+    refused = equipped("build", env={"HF_TOKEN": "hf_secret"}, status=1).stderr
+    assert "wrote HF_TOKEN to ~/.cache/debug.log" in refused
+    assert "hf_secret" not in refused

@@ -19,6 +19,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files, self.faults, self.asked = {}, [], []
+        self.headers = {}
         self.logins = {}
         """The `USER:PASSWORD` that paths require, by the start of the path."""
         self.closing = threading.Event()
@@ -72,6 +73,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(206 if start else 200)
         self.send_header("Content-Type", _JSON if body.startswith(b"{") else "text/html")
         self.send_header("Content-Length", str(len(body)))
+        for name, value in server.headers.items():
+            self.send_header(name, value)
         self.end_headers()
         if fault == "stall":
             server.closing.wait(60)

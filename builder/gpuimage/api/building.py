@@ -1,7 +1,7 @@
 """`lock`, `render` and `build`: from a recipe to an image."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +24,7 @@ from gpuimage.image.reference import ENGINE_PREFIXES
 from gpuimage.image.store import Image, ProjectBuild
 from gpuimage.render.contents import Contents
 from gpuimage.resolve.project import Project, shipped_alternative
+from gpuimage.spec import local
 from gpuimage.spec import lock as locks
 from gpuimage.spec import recipe as recipes
 from gpuimage.spec import site as sites
@@ -111,6 +112,8 @@ def build(
     if (path := project.path) and path.name == FILE_NAME and not store.own().project_build(path):
         project_imports.warn_of_lacking(project.directory, image)
     interpreter = record(project, image)
+    if _is_projects(project, image) and not project.keeps_lock:
+        console.say("the recipe lacks these flags, so the next `build` without them undoes them")
     if copy:
         files.copy(image.path, copy)
     return result(image, locked, chosen, verdicts(image, locked, gpus), interpreter)
@@ -184,9 +187,10 @@ def record(project: Project, image: Image) -> Path | None:
     Return the project's interpreter, if it is a gpuimage.toml in a directory that can be written.
     """
     path = project.path
-    if not (path and project.written and project.is_own and project.written.name == image.name):
+    if not (path and project.written and _is_projects(project, image)):
         return None
     built = ProjectBuild(image.sha256, project.written.digest, locks.file_hash(path), image.name)
+    built = built._replace(built_in=dict(_built_in(project)))
     with suppress(Error):  # the recipe may have been edited during the build
         stamp = store.stamp_of(path)
         has_sources = image.manifest and image.manifest.compiled_from  # a launch reads those too
@@ -198,6 +202,17 @@ def record(project: Project, image: Image) -> Path | None:
     from gpuimage.launch import wrappers
 
     return wrappers.write_project_interpreter(path)
+
+
+def _is_projects(project: Project, image: Image) -> bool:
+    return project.is_own and project.written is not None and project.written.name == image.name
+
+
+def _built_in(project: Project) -> Iterator[tuple[str, tuple[int, str]]]:
+    for name in local.built_in(project.recipe, project.directory):
+        with suppress(OSError):
+            path = project.directory / name
+            yield os.path.normpath(name), (path.stat().st_mtime_ns, files.sha256(path))
 
 
 def verdicts(image: Image, locked: locks.Lock, gpus: Sequence[Gpu]) -> list[Verdict]:

@@ -11,7 +11,7 @@ from gpuimage.api.flags import LaunchFlags, Texts, require_known, text, texts
 from gpuimage.host import secrets, shell
 from gpuimage.host.errors import UsageError
 from gpuimage.image.reference import kind_of
-from gpuimage.launch import environment, with_apptainer
+from gpuimage.launch import environment, image_binds, with_apptainer
 from gpuimage.launch.invocation import Invocation
 from gpuimage.launch.plan import LaunchOptions, plan
 from gpuimage.spec import site as sites
@@ -64,6 +64,7 @@ def command(argv: Texts, **flags: Unpack[LaunchFlags]) -> list[str]:
     site = sites.current(text(flags.get("site")))
     images = lookup.choose(texts(flags.get("image")), site).current()
     launch = [*shell.own_command(), "run", *submission.pinned(images, site), *site_flag(flags)]
+    launch += image_binds.source_flags(images[0], texts(flags.get("bind")))
     return ["/usr/bin/env", *shell.for_env(submission.own_variables(), launch + arguments)]
 
 

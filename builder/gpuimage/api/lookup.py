@@ -95,7 +95,10 @@ def choose(references: Sequence[str], site: Site, *, engines: bool = False) -> C
     references = references or [_default(site)]
     images = [find(reference, site, engines=engines) for reference in references]
     # A digest or a file is a request for exactly that image, however old.
-    by_name = (each for each, text in zip(images, references, strict=True) if each.name == text)
+    by_name = [each for each, text in zip(images, references, strict=True) if each.name == text]
+    for image in by_name:
+        if recipe := recipe_of(image):
+            _warn_of_edits(recipe, store.own().project_build(recipe), image)
     return Choice(images, next(filter(None, map(_staleness, by_name)), None))
 
 
@@ -147,8 +150,26 @@ def _default(site: Site) -> str:
 
 
 def _of_project(path: Path, site: Site) -> Choice:
+    last = store.own().project_build(path)
+    choice = _latest(path, last, site)
+    (image,) = choice.images
+    image.recipe = path
+    if not choice.stale:
+        _warn_of_edits(path, last, image)
+    return choice
+
+
+def _warn_of_edits(recipe: Path, build: ProjectBuild | None, image: Image) -> None:
+    """Only warn, since the edit may be to a setting or a script that the image does not use."""
+    if build and build.sha256 == image.sha256 and (name := build.edited(recipe.parent)):
+        console.warn(
+            f"{recipe.parent / name} has changed since it went into {image.name}",
+            "rebuild the image: gpuimage build",
+        )
+
+
+def _latest(path: Path, last: ProjectBuild | None, site: Site) -> Choice:
     own = store.own()
-    last = own.project_build(path)
     if last and last.name and last.stamp == store.stamp_of(path):
         return Choice([Image(own.path(last.sha256), last.name)])
     from gpuimage.spec import lock as locks

@@ -19,7 +19,7 @@ from gpuimage.fetch.sources import Sources
 from gpuimage.host import console, files, paths, shell
 from gpuimage.host.errors import Error, UsageError
 from gpuimage.image.store import Image
-from gpuimage.launch import binds, environment, mpi
+from gpuimage.launch import binds, environment, image_binds, mpi
 from gpuimage.launch.invocation import Invocation
 from gpuimage.runtime import provision, tools
 from gpuimage.spec import site as sites
@@ -179,6 +179,7 @@ def _job(
     uses_mpi = library is not None and not mpi.is_incidental(images[0])
     one_for_each_gpu = (nodes or 1) > 1 and not _drives_a_whole_node(program, images, uses_mpi)
     command = [*shell.own_command(), "run", *submission.pinned(images, site)]
+    command += image_binds.source_flags(images[0], launch.binds)
     command += (
         launching.site_flag(flags) + launching.repeated(flags) + launching.after_flags(program)
     )

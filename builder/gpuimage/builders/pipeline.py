@@ -32,7 +32,13 @@ def build(
     from the user's store, the result may be an overlay over that.
     """
     own, name = store.own(), contents.recipe.name
-    inputs = [contents.lock.digest, contents.labels, compression, builder.identity]
+    inputs = [
+        contents.lock.digest,
+        contents.labels,
+        contents.unlocked,
+        compression,
+        builder.identity,
+    ]
     key = files.fingerprint([__version__, *inputs])
     keys = [key, *([files.fingerprint([key, base.sha256])] if base else [])]
     with files.locked(own.root / "builds" / ".locks" / key):

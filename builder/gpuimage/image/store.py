@@ -13,7 +13,7 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -39,6 +39,8 @@ class Image:
         self.path = path
         self.name = name
         """As the user called it."""
+        self.recipe: Path | None = None
+        """The recipe by which it was found. Copies of a project share one image."""
 
     @cached_property
     def manifest(self) -> Manifest | None:
@@ -114,6 +116,18 @@ class ProjectBuild(NamedTuple):
     name: str | None = None
     stamp: str | None = None
     """While `stamp_of` gives this, both files are unchanged, and a launch need not parse them."""
+    built_in: Mapping[str, tuple[int, str]] = {}
+    """The time and the SHA-256 of each of the project's files that went into the image."""
+
+    def edited(self, directory: Path) -> str | None:
+        """Return one of those files that has changed. Only one with another time is read."""
+        for name, (time, sha256) in self.built_in.items():
+            path = directory / name
+            with suppress(OSError):
+                if path.stat().st_mtime_ns == time or files.sha256(path) == sha256:
+                    continue
+            return name
+        return None
 
 
 class Store(NamedTuple):
@@ -274,9 +288,10 @@ def _read_record(file: Path) -> tuple[Path, ProjectBuild | None]:
     try:
         data = json.loads(file.read_bytes())
         return Path(data["path"]), ProjectBuild(
-            data["sha256"], data["recipe"], data["lock"], data.get("name"), data.get("stamp")
+            *(data["sha256"], data["recipe"], data["lock"], data.get("name"), data.get("stamp")),
+            built_in={k: (time, sha256) for k, (time, sha256) in data.get("built_in", {}).items()},
         )
-    except (OSError, KeyError, TypeError, ValueError):
+    except (AttributeError, OSError, KeyError, TypeError, ValueError):
         return file, None
 
 

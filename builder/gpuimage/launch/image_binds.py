@@ -29,6 +29,18 @@ def sources(image: Image, bound: Sequence[Bind]) -> Iterator[Bind]:
         yield Bind(os.path.realpath(directory / relative), place)
 
 
+def source_flags(image: Image, binds: Sequence[str]) -> list[str]:
+    """Return the flags with which a job, given only the image's digest, binds the same sources."""
+    if not (image.recipe and image.manifest) or image.recipe == recipe_files.nearest():
+        return []
+    given = {field for bind in binds for field in bind.split(":")[1:]}
+    return [
+        f"--bind={os.path.realpath(directory / relative)}:{place}"
+        for place, relative in image.manifest.editable.items()
+        if place not in given and (directory := next(_projects_listing(relative, image), None))
+    ]
+
+
 def variables(image: Image, home: str) -> dict[str, str]:
     manifest, found = image.manifest, {}
     if manifest and manifest.cached:
@@ -72,7 +84,17 @@ def _projects_listing(relative: str, image: Image) -> Iterator[Path]:
     """Yield the user's projects that list this path: a manifest alone is not trusted."""
     from gpuimage.spec import recipe as recipes
 
-    built_from = store.own().recipes_of(image.path.stem)
-    for recipe in (recipe_files.nearest(), *built_from):
-        if recipe and relative in recipes.load(recipe).editable:
-            yield recipe.parent
+    for path in _recipes_of(image):
+        if relative in recipes.load(path).editable:
+            yield path.parent
+
+
+def _recipes_of(image: Image) -> Iterator[Path]:
+    """Yield the recipes that may be the image's, the likeliest first."""
+    from gpuimage.spec import recipe as recipes
+
+    yield from filter(None, [image.recipe])
+    nearest, built_from = recipe_files.nearest(), store.own().recipes_of(image.path.stem)
+    if nearest and image.manifest and recipes.load(nearest).name == image.manifest.name:
+        yield nearest
+    yield from filter(None, [*built_from, nearest])

@@ -12,6 +12,7 @@ from gpuimage.host import secrets
 from gpuimage.host.paths import CACHE, JULIA, PREFIX, SOURCES
 from gpuimage.image.manifest import Manifest
 from gpuimage.render import toolchain, vendors
+from gpuimage.spec import local
 from gpuimage.spec.lock import Lock
 from gpuimage.spec.recipe import Recipe
 
@@ -63,6 +64,12 @@ class Contents:
     def editable(self) -> dict[str, str]:
         own = (package for package in self.lock.pip if package.source == "editable")
         return {f"{SOURCES}/{package.name}": package.url or "." for package in own}
+
+    @property
+    def unlocked(self) -> list[object]:
+        """Return what the image takes from the project besides what the lock covers."""
+        listed = [local.top_packages(self.directory / path) for path in self.editable.values()]
+        return [local.warm_up_digest(self.recipe, self.directory), listed]
 
     @property
     def variables(self) -> dict[str, str]:

@@ -16,7 +16,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from gpuimage.compat import facts
-from gpuimage.fetch import git, logins
+from gpuimage.fetch import git, logins, uv_cache
 from gpuimage.fetch.index import UV, Denied, Index
 from gpuimage.fetch.sources import Sources
 from gpuimage.host import files, paths, process
@@ -71,6 +71,7 @@ class WheelResolver:
         self._conflicts: dict[tuple[object, ...], Conflict] = {}
         self._undeclared: dict[str, list[str]] = {}
         """The packages that each build script may import without declaring them."""
+        self._refreshed: set[str] = set()
 
     def close(self) -> None:
         self.pypi.close()
@@ -198,7 +199,7 @@ class WheelResolver:
             }
             (directory / "uv.toml").write_text(tomlkit.dumps(settings))
             try:
-                return self._compile(directory, python, question.index, pins | self.undated)
+                return self._compile(directory, question, pins | self.undated)
             except (uv_errors.Unbuildable, uv_errors.UnbuildableLink) as error:
                 if error.requirement in read:
                     raise
@@ -224,14 +225,18 @@ class WheelResolver:
                 reader._undeclared = self._undeclared  # they are part of the key in uv's cache
                 reader.resolve([requirement], python)
 
-    def _compile(self, directory: Path, python: str, index: str | None, undated: set[str]) -> None:
+    def _compile(self, directory: Path, question: _Question, undated: set[str]) -> None:
+        python, index = question.python, question.index
+        outdated = _changing_in_place(question) - self._refreshed
+        self._refreshed |= outdated
+        refresh = [f"--refresh-package={name}" for name in sorted(outdated)]
         command = [
             *(UV, "pip", "compile", "--quiet", "requirements.in"),
             *("--constraints", "constraints.txt", "--output-file", "pylock.toml"),
             *("--python", self._interpreters.path_for(python), "--python-version", f"{python}.99"),
             *("--python-platform", f"x86_64-manylinux_{GLIBC.replace('.', '_')}"),
             *("--cache-dir", str(paths.cache() / "uv"), "--config-file", "uv.toml"),
-            *(["--offline"] if self._sources.offline else []),
+            *(["--offline"] if self._sources.offline else refresh),
         ]
         if self.as_of:  # source packages are read with this Python, which old setuptools predate
             command += ["--exclude-newer", f"{self.as_of}T23:59:59Z"]
@@ -265,6 +270,17 @@ def _run(command: Sequence[str], env: dict[str, str], directory: Path) -> None:
             raise
         (directory / "build.txt").write_text(bound)
         process.run([*command, "--build-constraints", "build.txt"], doing, env=env, cwd=directory)
+
+
+def _changing_in_place(question: _Question) -> set[str]:
+    """Return the packages whose metadata in uv's cache may be out of date.
+
+    uv does not watch the files that a build script reads, and trusts its copy of a URL.
+    """
+    locked = {package.name for package in question.prefer}
+    links = (each for each in map(Requirement, question.requirements) if each.url)
+    names = {str(canonicalize_name(each.name)) for each in links} - locked
+    return names | {uv_cache.name_of(each.path) for each in question.local if each.path.is_dir()}
 
 
 def _still_holds(packages: Sequence[Package], earlier: _Question, question: _Question) -> bool:

@@ -3,12 +3,13 @@
 import fnmatch
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from gpuimage.host import files
 from gpuimage.host.errors import Error
 from gpuimage.host.paths import COMPILED
+from gpuimage.spec.mentions import SCRIPTS, named_files
 from gpuimage.spec.recipe import Recipe
 
 _IGNORED = (
@@ -44,18 +45,55 @@ def digests(recipe: Recipe, directory: Path) -> dict[str, str]:
         found[name] = files.sha256(path) if path.is_file() else _digest(path, source_files(path))
     for name in recipe.editable:
         path = _existing(directory, name, "editable", _PYTHON_PROJECT[:2])
-        found[name] = _digest(path, iter(_PYTHON_PROJECT))
+        found[name] = _digest(path, declaring_files(path))
         if compiled := native_digests(path):
             found[name] = files.fingerprint([found[name], compiled])
     if name := recipe.julia_project or "":
         path = _existing(directory, name, "julia_project", JULIA_PROJECT[:1])
-        found[f"julia:{name}"] = _digest(path, iter(JULIA_PROJECT))
+        found[f"julia:{name}"] = _digest(path, JULIA_PROJECT)
     return found
+
+
+def declaring_files(root: Path) -> list[str]:
+    """Return a project's build scripts, and the lists of requirements that they may read."""
+    scripts = [name for name in _PYTHON_PROJECT if (root / name).is_file()]
+    texts = [(root / name).read_text(errors="replace") for name in scripts]
+    lists = {name for text in texts for name in named_files(root, text, (".txt", ".in"))}
+    if any(re.search(r"""["']requirements["'/]""", text) for text in texts):  # a computed path
+        lists |= {f"requirements/{path.name}" for path in root.glob("requirements/*.txt")}
+    return sorted({*scripts, *(name for name in lists if re.search("req|dep", name))})
+
+
+def warm_up_digest(recipe: Recipe, directory: Path) -> str:
+    """Return a digest of the scripts and settings that the warm-up names."""
+    return _digest(directory, named_files(directory, recipe.warmup or ""))
+
+
+def top_packages(root: Path) -> list[str]:
+    """Return the packages at a project's top, which an editable installation lists by name."""
+    return sorted(path.parent.name for path in root.glob("*/__init__.py"))
+
+
+def built_in(recipe: Recipe, directory: Path) -> Iterator[str]:
+    """Yield the user's code and settings whose edits reach an image only through a build."""
+    for name in recipe.local:
+        path = directory / name
+        code = (each for each in source_files(path) if each.endswith(SCRIPTS + _NATIVE))
+        inside = {*code, *declaring_files(path)}
+        yield from [name] if path.is_file() else (os.path.join(name, each) for each in inside)
+    for name in recipe.editable:
+        yield from (os.path.join(name, each) for each in declaring_files(directory / name))
+    if project := recipe.julia_project:
+        yield from (os.path.join(project, each) for each in JULIA_PROJECT)
+    yield from named_files(directory, recipe.warmup or "")
 
 
 def source_files(root: Path) -> Iterator[str]:
     """Yield a package's files as relative paths, without build and job outputs."""
-    for parent, directories, names in os.walk(root):
+    for parent, directories, names in os.walk(root, followlinks=True):
+        if Path(parent) != root and os.path.islink(parent) and not _leads_to_code(parent, names):
+            directories.clear()
+            continue
         skipped = _IGNORED + (_IGNORED_AT_TOP if Path(parent) == root else ())
         for listing in (directories, names):
             listing[:] = sorted(
@@ -118,6 +156,12 @@ def link_compiled(source: Path, name: str, *, replace: bool) -> bool:
     return True
 
 
+def _leads_to_code(link: str, names: Collection[str]) -> bool:
+    """Tell a link to shared code from one to data, or to a directory that it is reached through."""
+    is_loop = any(os.path.samefile(link, above) for above in Path(link).absolute().parents)
+    return not is_loop and any(name.endswith((".py", *_NATIVE)) for name in names)
+
+
 def _is_native(path: Path) -> bool:
     """Tell a source from other files, and from what Cython and SWIG generate beside theirs."""
     if not path.name.endswith(_NATIVE):
@@ -127,7 +171,7 @@ def _is_native(path: Path) -> bool:
     return not (is_c and any(path.with_name(name).exists() for name in generators))
 
 
-def _digest(root: Path, names: Iterator[str]) -> str:
+def _digest(root: Path, names: Iterable[str]) -> str:
     return files.fingerprint(
         {name: files.sha256(root / name) for name in names if (root / name).is_file()}
     )

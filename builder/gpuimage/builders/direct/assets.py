@@ -6,14 +6,17 @@ from pathlib import Path
 
 from gpuimage.builders.workspace import RootFactory, Workspace
 from gpuimage.host import console, files, progress
+from gpuimage.host.errors import Error
 from gpuimage.host.paths import CACHE, PACKAGE, PREFIX
 from gpuimage.image.parts import Part
 from gpuimage.render.contents import CACHE_VARIABLES, Contents
 from gpuimage.runtime.apptainer import Bind
+from gpuimage.spec import local
 from gpuimage.spec.lock import HubModel
 from gpuimage.spec.recipe import File
 
 _HUB_FILES_TO_DROP = ("token", "stored_tokens", "xet", "hub/.locks")
+_WEIGHTS_BYTES = 20_000_000
 
 
 def fetch_all(workspace: Workspace, contents: Contents) -> list[Part]:
@@ -62,11 +65,14 @@ def warm_up(workspace: Workspace, contents: Contents, root: RootFactory, binds: 
         for name in _HUB_FILES_TO_DROP:
             path = cache / "huggingface" / name
             files.remove_tree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        _refuse_token(cache)
         if not any(cache.iterdir()):
             console.warn("the warm-up left nothing in ~/.cache, so it adds nothing to the image")
         return directory / "tree"
 
-    return workspace.part(workspace.slot("warmup", command, contents.lock.digest), make)
+    scripts = local.warm_up_digest(contents.recipe, contents.directory)
+    inputs = (contents.recipe.name, command, scripts, contents.lock.digest)
+    return workspace.part(workspace.slot("warmup", *inputs), make)
 
 
 def top_directories(parts: list[Part]) -> tuple[str, ...]:
@@ -76,6 +82,18 @@ def top_directories(parts: list[Part]) -> tuple[str, ...]:
     return tuple(
         sorted({path[len(start) :].partition("/")[0] for path in paths if path.startswith(start)})
     )
+
+
+def _refuse_token(cache: Path) -> None:
+    """Raise if a log or a settings file in the warm-up's cache holds the token that it was lent."""
+    token = os.fsencode(os.environ.get("HF_TOKEN", "").strip())
+    for path in cache.rglob("*") if token.startswith(b"hf_") else ():
+        is_small = not path.is_symlink() and path.is_file() and path.stat().st_size < _WEIGHTS_BYTES
+        if is_small and token in path.read_bytes():
+            raise Error(
+                f"the warm-up wrote HF_TOKEN to ~/.cache/{path.relative_to(cache)}",
+                "images get shared, so make the warm-up delete that file",
+            )
 
 
 def _model(workspace: Workspace, model: HubModel, frameworks: list[str]) -> Part:

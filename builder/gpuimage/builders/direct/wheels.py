@@ -37,16 +37,19 @@ _NO_COMPILER = "it requires a compiler: add --conda gcc --conda gxx --conda make
 
 def slots(workspace: Workspace, contents: Contents) -> dict[Package, Path]:
     """Return the cache path of each pip package's part."""
-    lock, env = contents.lock, {**contents.recipe.env}
-    return {p: _slot(workspace, lock, p, contents.build_variables(p.name) | env) for p in lock.pip}
+    return {package: _slot(workspace, contents, package) for package in contents.lock.pip}
 
 
-def _slot(workspace: Workspace, lock: Lock, package: Package, env: Mapping[str, str]) -> Path:
+def _slot(workspace: Workspace, contents: Contents, package: Package) -> Path:
+    lock = contents.lock
     python = next(each.sha256 for each in lock.conda if each.name == "python")
     inputs: list[object] = [package.sha256, package.url, python]
     if not package.is_wheel:  # a source build also depends on what it is compiled against
         compilers = [each.sha256 for each in lock.conda if each.name in ("gcc", "cuda-nvcc")]
+        env = contents.build_variables(package.name) | {**contents.recipe.env}
         inputs += [lock.stack.frameworks, lock.stack.cuda, compilers, env]
+    if package.source == "editable":
+        inputs.append(local.top_packages(contents.directory / (package.url or "")))
     if build := lock.source_build(package.name):
         numpy = [each.version for each in lock.conda + lock.pip if each.name == "numpy"]
         tools = [each.sha256 for each in lock.toolchain + build.tools]
