@@ -162,3 +162,29 @@ def test_torch_is_held_back_for_a_package_that_needs_torchscript_unless_it_is_pi
     result = gpuimage("lock", "--gpu", "a100")
     assert "needs TorchScript" in result.stdout + result.stderr
     assert versions(gpuimage)["torch"] == "2.16.0"
+
+
+@pytest.mark.parametrize(
+    ("target", "release"), [("v100", "3.2"), ("a100 --driver 535", "3.3"), ("a100", "3.4")]
+)
+def test_xgboost_is_a_release_that_the_target_runs(gpuimage, server, target, release):
+    for version in ("3.2", "3.3", "3.4"):
+        server.publish("xgboost", version, at="/pypi")
+    gpuimage.write("gpuimage.toml", 'pip = ["xgboost"]')
+    gpuimage("lock", "--gpu", *target.split())
+    assert versions(gpuimage)["xgboost"] == release
+
+
+def test_a_pinned_xgboost_that_has_dropped_the_card_is_a_limit(gpuimage):
+    gpuimage.write("site.toml", "")
+    gpuimage.write("gpuimage.toml", 'frameworks = ["cupy"]\npip = ["xgboost==3.3.0"]')
+    (gpu,) = gpuimage.json("lock", "--gpu", "v100")["gpus"]
+    assert "XGBoost on the GPU" in [limit["feature"] for limit in gpu["limits"]]
+
+
+def test_condas_torchaudio_is_named_as_the_cause_of_an_old_torch(gpuimage):
+    gpuimage.write("site.toml", "")
+    gpuimage.write("gpuimage.toml", 'conda = ["pytorch", "torchvision", "torchaudio"]')
+    said = gpuimage("lock").stderr
+    assert "move it from `conda` to `pip`" in said
+    assert "warning: torchaudio is conda-forge's CPU build" in said

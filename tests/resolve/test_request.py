@@ -77,6 +77,18 @@ def test_torchs_companions_lose_their_label():
     assert list(map(str, request.pip)) == ["torchvision==0.20.1", "ops==1+cu124"]
 
 
+def test_a_framework_stands_in_for_an_unpinned_cudatoolkit():
+    assert parsed(conda=("cudatoolkit", "pytorch")).conda == ()
+    assert parsed(conda=("cudatoolkit=11.8", "pytorch")).conda == ("cudatoolkit=11.8",)
+    assert parsed(conda=("cudatoolkit",)).conda == ("cudatoolkit",)
+
+
+@pytest.mark.parametrize(("own", "taken"), [("", "==2.15.1"), ("==2.14.1", "==2.14.1")])
+def test_an_open_framework_takes_the_pin_of_its_cpu_build(own, taken):
+    request = parsed(frameworks=(f"tensorflow{own}",), pip=("tensorflow-cpu==2.15.1",))
+    assert (request.frameworks, request.pip) == ({"tensorflow": SpecifierSet(taken)}, ())
+
+
 def test_a_cpu_build_beside_its_gpu_build_is_left_out():
     request = parsed(pip=("onnxruntime", "onnxruntime-gpu", "faiss-cpu"))
     assert request.names == ("faiss-cpu", "onnxruntime-gpu")

@@ -170,6 +170,8 @@ def _without_cuda(needs: Needs, gpu: Gpu) -> _Finding:
     if gpu.capability:
         for _, reason in wheels.misfits_by_name(needs.packages, gpu.capability, gpu.driver):
             return "unknown", reason
+    if "xgboost" in needs.packages and any(n.startswith("nvidia-nccl") for n in needs.packages):
+        return "unknown", "the GPU code of xgboost is judged once it is built"
     for name in filter(needs.packages.__contains__, ("numba-cuda", "pycuda")):
         toolkit = "the node's CUDA toolkit, which must exist, know the card and suit the driver"
         return "unknown", f"{name} compiles its kernels with {toolkit}"

@@ -116,6 +116,8 @@ class Mender:
             if not first.absent or self.channel.records([first.absent]):
                 return self._with_wheels_for_conda(request)
             error.hint = _NOT_ON_CHANNEL.format(first.absent)
+            if first.absent == "cpuonly":
+                error.hint = "remove cpuonly: torch's CUDA build also runs without a GPU"
             return self._without_conda(request, first.absent)
         if isinstance(first, Overruled) and self.may_move_pins:
             return _with_condas_versions(request, first)

@@ -6,7 +6,9 @@ from dataclasses import replace
 from gpuimage import layers
 from gpuimage.compat import facts
 from gpuimage.compat.faults import listed
-from gpuimage.compat.versions import numbers
+from gpuimage.compat.faults.libraries import first_unfit_xgboost
+from gpuimage.compat.verdict import Gpu
+from gpuimage.compat.versions import at_least, numbers
 from gpuimage.resolve import caps
 from gpuimage.resolve.request import Request
 from gpuimage.spec.lock import Package
@@ -35,6 +37,15 @@ def advisable_bounds(request: Request, versions: Mapping[str, str]) -> list[str]
     """Return the upper bounds against faults that are a limit if they remain."""
     bounds = [bound for bound, reason in _unmet(request, versions) if reason]
     return [*bounds, *map(_below, _unpinned_too_new(request, versions))]
+
+
+def bounds_for_gpus(versions: Mapping[str, str], gpus: Sequence[Gpu]) -> list[str]:
+    """Return the upper bounds against wheels that are no framework and have dropped these GPUs."""
+    unfit = (first_unfit_xgboost(g.capability, g.driver) for g in gpus if g.capability)
+    firsts = sorted({each[0] for each in unfit if each}, key=numbers)
+    return [
+        f"xgboost<{first}" for first in firsts[:1] if at_least(versions.get("xgboost", "0"), first)
+    ]
 
 
 def conda_limits(wheels: Sequence[Package]) -> list[str]:

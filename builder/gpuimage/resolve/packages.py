@@ -233,6 +233,7 @@ class PackageSolver:
             prefer=previous.pip if previous else self._beside_pip,
             locked=_python_versions(previous) if previous else {},
             only=tuple(only),
+            gpus=self.gpus,
         )
         return solver.solve()
 

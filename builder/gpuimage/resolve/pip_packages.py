@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
 
+from gpuimage.compat.verdict import Gpu
 from gpuimage.host.errors import Conflict
 from gpuimage.resolve import backtracking, caps, misfits
 from gpuimage.resolve.request import Request
@@ -24,6 +25,7 @@ class PipSolver:
     """The versions of an earlier lock's Python packages."""
     only: tuple[Requirement, ...]
     """The requirements to resolve in place of the request's, where the locked packages stay."""
+    gpus: Sequence[Gpu]
 
     def solve(self) -> tuple[Package, ...]:
         found = self.uv.resolve(
@@ -55,6 +57,7 @@ class PipSolver:
         bounds = backtracking.past_prereleases(request, found, uv.pypi, uv.as_of)
         bounds += backtracking.floors(request, new, uv, self.stack.pythons[0])
         bounds += misfits.advisable_bounds(request, versions)
+        bounds += misfits.bounds_for_gpus(versions, self.gpus)
         yield from ([each] for each in bounds)
         yield caps.for_twins(request, found)
 

@@ -100,6 +100,10 @@ def parse_recipe(recipe: Recipe, directory: Path, digests: Mapping[str, str]) ->
         pip = [_without_cuda(each, layers.LAYERS[name]) for each in pip]
     # Both builds of a framework would install the same files.
     doubles = {layers.LAYERS[name].cpu_package for name in frameworks}
+    for name in (name for name, wanted in frameworks.items() if not wanted):
+        twin = layers.LAYERS[name].cpu_package
+        pins = (r.specifier for r in pip if canonicalize_name(r.name) == twin and not r.marker)
+        frameworks[name] = next(pins, SpecifierSet())
     others = [spec for spec in others if conda.name_of(spec) not in doubles]
     doubles |= cpu_twins.displaced([canonicalize_name(r.name) for r in pip if not r.marker])
     pip = [each for each in pip if canonicalize_name(each.name) not in doubles]
@@ -136,6 +140,8 @@ def _sorted_out(recipe: Recipe) -> tuple[list[FrameworkSpec], list[Requirement],
             named.append(found)
         else:
             others.append(spec)
+    if named:  # unpinned, it asks only for some CUDA, and would allow none after 11
+        others = [spec for spec in others if spec.strip() != "cudatoolkit"]
     return named, pip, others
 
 

@@ -96,7 +96,7 @@ class Resolver:
             lock = self._lock(retry, *self._search.resolve(retry))
         review.require_useful(self._recipe.name, lock, self._gpus)
         remarks = [*self._search.remarks, *changes, *additions, *caps.overridden(request, stack)]
-        remarks += review.cpu_builds(request.cpu_only, lock)
+        remarks += [*review.cpu_builds(request.cpu_only, lock), *review.cpu_companions(lock)]
         if late := [p.name for p in lock.pip if p.name in self._uv.undated]:
             remarks.append(f"later than as_of, as nothing earlier will do: {', '.join(late)}")
         for remark in remarks:

@@ -11,6 +11,9 @@ from gpuimage import layers
 from gpuimage.compat.needs import normalised
 from gpuimage.compat.verdict import Gpu, driver_conflict, is_arm, judge
 from gpuimage.host.errors import Conflict, Error
+from gpuimage.layers.jax import EARLIER_JAXLIB
+from gpuimage.layers.torch import COMPANIONS
+from gpuimage.resolve.packages import WantsCondaBuild
 from gpuimage.resolve.second_cuda import SecondCuda
 from gpuimage.resolve.target import Target
 from gpuimage.spec.lock import Lock, Stack
@@ -63,6 +66,13 @@ def cpu_builds(names: Sequence[str], lock: Lock) -> Iterator[str]:
         yield f"warning: {name} is a CPU build, and will not use the GPU: it is under `cpu_only`"
 
 
+def cpu_companions(lock: Lock) -> Iterator[str]:
+    """Yield a warning for a torchvision or torchaudio that lacks its own GPU kernels."""
+    for each in lock.conda if "torch" in lock.stack.frameworks else ():
+        if each.name in COMPANIONS and each.build.startswith("cpu"):
+            yield f"warning: {each.name} is conda-forge's CPU build, without its own GPU kernels"
+
+
 def explain_choice(
     chosen: Stack, stacks: Sequence[Stack], target: Target, conflicts: Sequence[Conflict]
 ) -> Iterator[str]:
@@ -91,6 +101,10 @@ def explain_choice(
         yield f"not {newest}, because {limit.feature} would fail on {gpu.name}: {limit.reason}"
     elif chosen.frameworks != newest.frameworks and conflicts:
         yield f"not {newest}, because {textwrap.shorten(conflicts[0].message, 400)}"
+        if isinstance(conflicts[0], WantsCondaBuild):
+            yield "for a later release, move it from `conda` to `pip`"
+    if jaxlib := EARLIER_JAXLIB.get(chosen.frameworks.get("jax", "")):
+        yield f"with jaxlib {jaxlib}, which that release of jax requires for CUDA"
     for name, version in chosen.frameworks.items():
         if layers.LAYERS[name].is_newer_than_tables(version):
             yield (

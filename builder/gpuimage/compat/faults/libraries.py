@@ -18,6 +18,7 @@ def find(needs: Needs, capability: str, driver: str | None) -> Iterator[Fault]:
     yield from _boltz(needs, capability)
     if "xgboost" in needs.packages:
         yield from _xgboost(needs, driver)
+        yield from _xgboost_wheel(needs, capability, driver)
     if "julia" in needs.packages:
         yield from _julia_cudnn(needs, capability)
     yield from _cufft(needs, capability)
@@ -93,6 +94,27 @@ def _sglang(needs: Needs) -> Iterator[Fault]:
     if in_range(sglang, "0.5.6", "0.5.10") and cudnn and not at_least(cudnn, "9.15"):
         reason = f"sglang {sglang} refuses them beside cuDNN {cudnn}; it takes 9.15 and later"
         yield Fault("SGLang's multimodal models", reason)
+
+
+def first_unfit_xgboost(capability: str, driver: str | None) -> tuple[str, str] | None:
+    """Return the release from which XGBoost's wheel cannot use a GPU, and why.
+
+    Source: the binaries of 2.1.4 to 3.5.0.
+    """
+    if not at_least(capability, "7.5"):
+        return "3.3", "has no code for cards before Turing"
+    if driver and not drivers.runs_machine_code(driver, "13.0"):
+        return "3.4", "is built for CUDA 13, which needs driver 580"
+    return None
+
+
+def _xgboost_wheel(needs: Needs, capability: str, driver: str | None) -> Iterator[Fault]:
+    """Judge the wheel in a lock, whose binaries have not been read."""
+    if not installed.is_unread(needs) or "libxgboost" in needs.packages:
+        return
+    version, unfit = needs.packages["xgboost"], first_unfit_xgboost(capability, driver)
+    if unfit and at_least(version, unfit[0]):
+        yield Fault("XGBoost on the GPU", f"xgboost {version} {unfit[1]}; take xgboost<{unfit[0]}")
 
 
 def _xgboost(needs: Needs, driver: str | None) -> Iterator[Fault]:
