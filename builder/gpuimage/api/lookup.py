@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -95,17 +95,25 @@ def choose(references: Sequence[str], site: Site, *, engines: bool = False) -> C
     references = references or [_default(site)]
     images = [find(reference, site, engines=engines) for reference in references]
     # A digest or a file is a request for exactly that image, however old.
-    by_name = [each for each, text in zip(images, references, strict=True) if each.name == text]
+    by_name = (each for each, text in zip(images, references, strict=True) if each.name == text)
+    stale = None
     for image in by_name:
-        if recipe := recipe_of(image):
-            _warn_of_edits(recipe, store.own().project_build(recipe), image)
-    return Choice(images, next(filter(None, map(_staleness, by_name)), None))
+        projects = _projects_of(image)
+        if len(projects) == 1:
+            ((path, build),) = projects.items()
+            _warn_of_edits(path, build, image)
+        stale = stale or _staleness(image, projects)
+    return Choice(images, stale)
 
 
 def recipe_of(image: Image) -> Path | None:
     """Return the recipe of the one project that an image was built from."""
-    found = list(store.own().recipes_of(image.sha256)) if image.is_stored else []
+    found = list(_projects_of(image))
     return found[0] if len(found) == 1 else None
+
+
+def _projects_of(image: Image) -> dict[Path, ProjectBuild]:
+    return store.own().recipes_of(image.sha256) if image.is_stored else {}
 
 
 def _is_recipe(reference: str) -> bool:
@@ -191,9 +199,8 @@ def _latest(path: Path, last: ProjectBuild | None, site: Site) -> Choice:
     raise NoImage(f"{path} has no image yet", "build it on the login node: gpuimage build")
 
 
-def _staleness(image: Image) -> Error | None:
+def _staleness(image: Image, projects: Mapping[Path, ProjectBuild]) -> Error | None:
     """Return the error for an image if every project that it was built from has changed since."""
-    projects = store.own().recipes_of(image.sha256) if image.is_stored else {}
     stale = None
     for path, build in projects.items():
         try:

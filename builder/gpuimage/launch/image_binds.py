@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from gpuimage.host import console, files, paths
@@ -84,17 +85,14 @@ def _projects_listing(relative: str, image: Image) -> Iterator[Path]:
     """Yield the user's projects that list this path: a manifest alone is not trusted."""
     from gpuimage.spec import recipe as recipes
 
-    for path in _recipes_of(image):
-        if relative in recipes.load(path).editable:
-            yield path.parent
+    load = cache(recipes.load)
 
-
-def _recipes_of(image: Image) -> Iterator[Path]:
-    """Yield the recipes that may be the image's, the likeliest first."""
-    from gpuimage.spec import recipe as recipes
-
-    yield from filter(None, [image.recipe])
-    nearest, built_from = recipe_files.nearest(), store.own().recipes_of(image.path.stem)
-    if nearest and image.manifest and recipes.load(nearest).name == image.manifest.name:
+    def likeliest_first() -> Iterator[Path | None]:
+        yield image.recipe
+        nearest = recipe_files.nearest()
+        if nearest and image.manifest and load(nearest).name == image.manifest.name:
+            yield nearest
+        yield from store.own().recipes_of(image.path.stem)
         yield nearest
-    yield from filter(None, [*built_from, nearest])
+
+    return (path.parent for path in likeliest_first() if path and relative in load(path).editable)

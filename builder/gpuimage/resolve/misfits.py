@@ -41,11 +41,11 @@ def advisable_bounds(request: Request, versions: Mapping[str, str]) -> list[str]
 
 def bounds_for_gpus(versions: Mapping[str, str], gpus: Sequence[Gpu]) -> list[str]:
     """Return the upper bounds against wheels that are no framework and have dropped these GPUs."""
+    if "xgboost" not in versions:
+        return []
     unfit = (first_unfit_xgboost(g.capability, g.driver) for g in gpus if g.capability)
-    firsts = sorted({each[0] for each in unfit if each}, key=numbers)
-    return [
-        f"xgboost<{first}" for first in firsts[:1] if at_least(versions.get("xgboost", "0"), first)
-    ]
+    first = min((release for release, _ in filter(None, unfit)), key=numbers, default=None)
+    return [f"xgboost<{first}"] if first and at_least(versions["xgboost"], first) else []
 
 
 def conda_limits(wheels: Sequence[Package]) -> list[str]:

@@ -78,9 +78,11 @@ def built_in(recipe: Recipe, directory: Path) -> Iterator[str]:
     """Yield the user's code and settings whose edits reach an image only through a build."""
     for name in recipe.local:
         path = directory / name
-        code = (each for each in source_files(path) if each.endswith(SCRIPTS + _NATIVE))
-        inside = {*code, *declaring_files(path)}
-        yield from [name] if path.is_file() else (os.path.join(name, each) for each in inside)
+        if path.is_file():
+            yield name
+        else:
+            code = (each for each in source_files(path) if each.endswith(SCRIPTS + _NATIVE))
+            yield from (os.path.join(name, each) for each in {*code, *declaring_files(path)})
     for name in recipe.editable:
         yield from (os.path.join(name, each) for each in declaring_files(directory / name))
     if project := recipe.julia_project:

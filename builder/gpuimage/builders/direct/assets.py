@@ -87,7 +87,9 @@ def top_directories(parts: list[Part]) -> tuple[str, ...]:
 def _refuse_token(cache: Path) -> None:
     """Raise if a log or a settings file in the warm-up's cache holds the token that it was lent."""
     token = os.fsencode(os.environ.get("HF_TOKEN", "").strip())
-    for path in cache.rglob("*") if token.startswith(b"hf_") else ():
+    if not token.startswith(b"hf_"):  # any file may hold a placeholder such as "none"
+        return
+    for path in cache.rglob("*"):
         is_small = not path.is_symlink() and path.is_file() and path.stat().st_size < _WEIGHTS_BYTES
         if is_small and token in path.read_bytes():
             raise Error(
